@@ -1,0 +1,70 @@
+package manager
+
+import (
+	"log/slog"
+
+	"github.com/berth-volumes/berth/pkg/internal/kv"
+	"github.com/berth-volumes/berth/pkg/volume"
+)
+
+// Config is the argument of [Open]. Root and Plugins are required.
+type Config struct {
+	// Root is the directory for state and mount points. It is made if missing.
+	Root string
+	// Node is this node's name. It defaults to the name that the root last
+	// had, and for a new root to the host name.
+	Node    string
+	Plugins []volume.Plugin
+	Classes map[string]Class
+	// DefaultClass serves a request that names neither class nor plugin.
+	// Without one, the first plugin does.
+	DefaultClass string
+	// Secrets resolves secret references. Without it, none can be used.
+	Secrets volume.SecretResolver
+	// Cluster shares the catalog with other nodes. The caller closes it, after
+	// the manager.
+	Cluster Cluster
+	// Log defaults to discarding everything.
+	Log *slog.Logger
+	// Observe is called at the start and the end of each operation, plugin call
+	// and checkpoint, from the goroutine that does the work. It must be quick.
+	Observe func(volume.Event)
+	// NoWait makes Open fail with [volume.ErrInUse] if another process has the
+	// root, where it would otherwise wait its turn.
+	NoWait bool
+	// BootID replaces the kernel's boot id, to simulate a reboot in a test.
+	BootID string
+}
+
+// Cluster is a store that several nodes share. Package cluster makes one.
+type Cluster interface{ kv.Shared }
+
+// Class is a named set of defaults. A volume keeps what its class said when
+// the volume was made.
+type Class struct {
+	Plugin string `json:"plugin"`
+	// Size is the default size in bytes.
+	Size int64 `json:"size,omitempty"`
+	Options
+}
+
+// Options say how a volume is used. Where a request and its class both give an
+// option, the request's wins; parameters merge by name.
+type Options struct {
+	volume.Spec
+	// SubPath, Owner and Mode are the defaults for the volume's claims.
+	SubPath string        `json:"sub_path,omitempty"`
+	Owner   *volume.Owner `json:"owner,omitempty"`
+	Mode    *uint32       `json:"mode,omitempty"`
+	// Adopt lets a request with [ProvisionRequest.CheckBackend] import an
+	// untracked backend volume of the same name.
+	Adopt bool `json:"adopt,omitempty"`
+}
+
+// ReconfigureRequest is the argument of [Manager.Reconfigure]. Its fields
+// replace those of [Config]. Pass a plugin that has not changed as it is.
+type ReconfigureRequest struct {
+	Plugins      []volume.Plugin
+	Classes      map[string]Class
+	DefaultClass string
+}

@@ -1,0 +1,122 @@
+package manager
+
+import "github.com/berth-volumes/berth/pkg/volume"
+
+// GetRequest is the argument of [Manager.Get].
+type GetRequest struct {
+	Volume string `json:"volume"`
+	// Stats asks the mount for usage and health, and finds the holders of a
+	// volume that will not release.
+	Stats bool `json:"stats,omitempty"`
+	// CheckBackend asks the backend whether it still has the volume.
+	CheckBackend bool `json:"check_backend,omitempty"`
+}
+
+// ListRequest is the argument of [Manager.List].
+type ListRequest struct {
+	// Plugin, if set, selects that plugin's volumes.
+	Plugin string `json:"plugin,omitempty"`
+}
+
+// ListResult is the result of [Manager.List].
+type ListResult struct {
+	// Volumes is sorted by name, and never nil.
+	Volumes []Volume `json:"volumes"`
+}
+
+// ListClaimsRequest is the argument of [Manager.ListClaims]. Each field that
+// is set narrows the list.
+type ListClaimsRequest struct {
+	Volume   string            `json:"volume,omitempty"`
+	Workload string            `json:"workload,omitempty"`
+	Labels   map[string]string `json:"labels,omitempty"`
+}
+
+// ListClaimsResult is the result of [Manager.ListClaims].
+type ListClaimsResult struct {
+	// Claims is never nil.
+	Claims []Claim `json:"claims"`
+}
+
+// ListSnapshotsRequest is the argument of [Manager.ListSnapshots]. Each field
+// that is set narrows the list.
+type ListSnapshotsRequest struct {
+	Volume string `json:"volume,omitempty"`
+	Plugin string `json:"plugin,omitempty"`
+}
+
+// ListSnapshotsResult is the result of [Manager.ListSnapshots].
+type ListSnapshotsResult struct {
+	// Snapshots is sorted by name, and never nil.
+	Snapshots []Snapshot `json:"snapshots"`
+}
+
+// DiscoverRequest is the argument of [Manager.Discover].
+type DiscoverRequest struct {
+	// Plugin may be empty, for every plugin that can list.
+	Plugin string `json:"plugin,omitempty"`
+	// All includes the volumes that have a record.
+	All bool `json:"all,omitempty"`
+}
+
+// DiscoverResult is the result of [Manager.Discover].
+type DiscoverResult struct {
+	// Volumes is sorted by plugin and handle, and never nil.
+	Volumes []BackendVolume `json:"volumes"`
+	// Missing names the known volumes that the backend no longer has.
+	Missing []string `json:"missing,omitempty"`
+	// Failed lists the plugins that gave no complete answer.
+	Failed []Problem `json:"failed,omitempty"`
+}
+
+// BackendVolume is a volume as its backend lists it.
+type BackendVolume struct {
+	Plugin string `json:"plugin"`
+	Handle string `json:"handle"`
+	Size   int64  `json:"size"`
+	// Name is the name that it has at the backend or in its tags, if any.
+	Name    string            `json:"name,omitempty"`
+	Context map[string]string `json:"context,omitempty"`
+	// Volume names its record, if it has one.
+	Volume string `json:"volume,omitempty"`
+}
+
+// CapacityRequest is the argument of [Manager.Capacity].
+type CapacityRequest struct {
+	// Class may be empty, for every class and every plugin that has none.
+	Class string `json:"class,omitempty"`
+}
+
+// CapacityResult is the result of [Manager.Capacity].
+type CapacityResult struct {
+	Classes []ClassCapacity `json:"classes"`
+}
+
+// ClassCapacity is the room for one class, or the reason why it is unknown.
+type ClassCapacity struct {
+	Class  string `json:"class"`
+	Plugin string `json:"plugin"`
+	volume.Capacity
+	Error string `json:"error,omitempty"`
+}
+
+// ListPluginsRequest is the argument of [Manager.ListPlugins].
+type ListPluginsRequest struct {
+	// Plugin, if set, selects that plugin.
+	Plugin string `json:"plugin,omitempty"`
+}
+
+// ListPluginsResult is the result of [Manager.ListPlugins].
+type ListPluginsResult struct {
+	// Node is this node's name.
+	Node    string   `json:"node"`
+	Plugins []Plugin `json:"plugins"`
+}
+
+// CheckNodeRequest is the argument of [Manager.CheckNode].
+type CheckNodeRequest struct{}
+
+// CheckNodeResult is the result of [Manager.CheckNode].
+type CheckNodeResult struct {
+	Checks []volume.Check `json:"checks"`
+}

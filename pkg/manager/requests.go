@@ -1,0 +1,202 @@
+package manager
+
+import "github.com/berth-volumes/berth/pkg/volume"
+
+// ProvisionRequest is the argument of [Manager.Provision].
+type ProvisionRequest struct {
+	Name string `json:"name"`
+	// Class and Plugin may both be empty, for the default or the source's.
+	Class  string `json:"class,omitempty"`
+	Plugin string `json:"plugin,omitempty"`
+	// Size is in bytes. It defaults to the source's, else to the class's.
+	Size int64 `json:"size,omitempty"`
+	Options
+	// FromSnapshot or Clone names a snapshot or a volume to copy.
+	FromSnapshot string `json:"from_snapshot,omitempty"`
+	Clone        string `json:"clone,omitempty"`
+	// CheckBackend first searches the backend for an untracked volume of this
+	// name. One that is found is refused with the way to import it, or imported
+	// if [Options.Adopt] is set.
+	CheckBackend bool `json:"check_backend,omitempty"`
+}
+
+// ImportRequest is the argument of [Manager.Import].
+type ImportRequest struct {
+	Name   string `json:"name"`
+	Class  string `json:"class,omitempty"`
+	Plugin string `json:"plugin,omitempty"`
+	Handle string `json:"handle"`
+	Options
+	// Size, Context and Topology serve where the backend does not tell them.
+	Size     int64             `json:"size,omitempty"`
+	Context  map[string]string `json:"context,omitempty"`
+	Topology []volume.Topology `json:"topology,omitempty"`
+	// FormatIfBlank allows a format, if the device proves to be blank.
+	FormatIfBlank bool `json:"format_if_blank,omitempty"`
+	// Own allows Delete to destroy the volume.
+	Own bool `json:"own,omitempty"`
+	// DryRun checks everything and records nothing.
+	DryRun bool `json:"dry_run,omitempty"`
+}
+
+// SetUpRequest is the argument of [Manager.SetUp].
+type SetUpRequest struct {
+	Volume   string `json:"volume"`
+	Workload string `json:"workload"`
+	// Name tells a workload's claims of one volume apart. It defaults to Volume.
+	Name string `json:"name,omitempty"`
+	// Target is an absolute path to mount at, in place of one under the root.
+	// It is made if missing, and must be empty.
+	Target string `json:"target,omitempty"`
+	volume.MountSpec
+	Labels map[string]string `json:"labels,omitempty"`
+	Until  Lifetime          `json:"until,omitempty"`
+	// PID is the process of an [UntilExit] claim, in the manager's PID namespace.
+	PID int `json:"pid,omitempty"`
+	// TakeOver takes the volume from another node, fencing that node first.
+	TakeOver bool `json:"take_over,omitempty"`
+	// Force is as [DetachRequest.Force], for TakeOver.
+	Force bool `json:"force,omitempty"`
+	// Inline describes an existing backend volume, which gets a record named
+	// Volume until its last claim is released. It is never deleted.
+	Inline *ImportRequest `json:"inline,omitempty"`
+}
+
+// TearDownRequest is the argument of [Manager.TearDown].
+type TearDownRequest struct {
+	// Volume may be empty, for all of the workload's volumes.
+	Volume   string `json:"volume,omitempty"`
+	Workload string `json:"workload"`
+	// Name may be empty, for all of the workload's claims of the volume.
+	Name string `json:"name,omitempty"`
+	// Wait keeps trying until the release is complete or the context ends.
+	Wait bool `json:"wait,omitempty"`
+}
+
+// ReleaseResult is the result of [Manager.TearDown] and [Manager.Drain].
+type ReleaseResult struct {
+	// Released counts the claims that were released.
+	Released int `json:"released"`
+	// Releasing lists the volumes left in [StateReleasing], each with its
+	// holders or the backend's error.
+	Releasing []Problem `json:"releasing,omitempty"`
+}
+
+// DrainRequest is the argument of [Manager.Drain].
+type DrainRequest struct {
+	// KeepClaims unmounts and detaches everything but keeps the claims, for
+	// Recover to restore. It suits a shutdown.
+	KeepClaims bool `json:"keep_claims,omitempty"`
+	// Wait is as [TearDownRequest.Wait].
+	Wait bool `json:"wait,omitempty"`
+}
+
+// DeleteRequest is the argument of [Manager.Delete].
+type DeleteRequest struct {
+	Volume string `json:"volume"`
+}
+
+// DeleteResult is the result of [Manager.Delete] and [Manager.DeleteSnapshot].
+type DeleteResult struct {
+	// Existed is false if there was no such record.
+	Existed bool `json:"existed"`
+	// Kept says that the plugin cannot delete, so only the record was dropped.
+	Kept   bool   `json:"kept,omitempty"`
+	Handle string `json:"handle,omitempty"`
+}
+
+// ForgetRequest is the argument of [Manager.Forget].
+type ForgetRequest struct {
+	Volume string `json:"volume"`
+	// Force releases the volume's claims, and drops the record even if
+	// something cannot be undone.
+	Force bool `json:"force,omitempty"`
+}
+
+// ForgetResult is the result of [Manager.Forget].
+type ForgetResult struct {
+	// Existed is false if there was no such record.
+	Existed bool   `json:"existed"`
+	Handle  string `json:"handle,omitempty"`
+	// Abandoned lists, for people, what Force left in place.
+	Abandoned []string `json:"abandoned,omitempty"`
+}
+
+// WipeRequest is the argument of [Manager.Wipe].
+type WipeRequest struct {
+	Volume string `json:"volume"`
+}
+
+// RepairRequest is the argument of [Manager.Repair].
+type RepairRequest struct {
+	Volume string `json:"volume"`
+}
+
+// RepairResult is the result of [Manager.Repair].
+type RepairResult struct {
+	// Report is what the filesystem's checker said.
+	Report string `json:"report"`
+}
+
+// ExpandRequest is the argument of [Manager.Expand].
+type ExpandRequest struct {
+	Volume string `json:"volume"`
+	// Size is the new size in bytes.
+	Size int64 `json:"size"`
+}
+
+// DetachRequest is the argument of [Manager.Detach].
+type DetachRequest struct {
+	Volume string `json:"volume"`
+	Node   string `json:"node"`
+	// Force goes ahead although the plugin cannot fence, or although the node's
+	// agent is alive and has claims.
+	Force bool `json:"force,omitempty"`
+}
+
+// CreateSnapshotRequest is the argument of [Manager.CreateSnapshot].
+type CreateSnapshotRequest struct {
+	Volume string `json:"volume"`
+	Name   string `json:"name"`
+}
+
+// DeleteSnapshotRequest is the argument of [Manager.DeleteSnapshot].
+type DeleteSnapshotRequest struct {
+	Name string `json:"name"`
+}
+
+// RecoverRequest is the argument of [Manager.Recover].
+type RecoverRequest struct{}
+
+// RecoverResult is the result of [Manager.Recover].
+type RecoverResult struct {
+	// Volumes counts the volumes that were in use or had unfinished work.
+	Volumes int `json:"volumes"`
+	// Failed lists what could not be brought to its wanted state.
+	Failed []Problem `json:"failed,omitempty"`
+	// Releasing is as [ReleaseResult.Releasing].
+	Releasing []Problem `json:"releasing,omitempty"`
+	// Lost lists the volumes that another node took, whose claims were dropped.
+	Lost []Problem `json:"lost,omitempty"`
+	// Leftovers are paths under the root that no record knows and that hold
+	// files or a mount. They are left alone.
+	Leftovers []string `json:"leftovers,omitempty"`
+}
+
+// RebuildResult is the result of [Rebuild].
+type RebuildResult struct {
+	// KeptAside is the path of the old state file, if there was one.
+	KeptAside string `json:"kept_aside,omitempty"`
+	Volumes   int    `json:"volumes"`
+	Snapshots int    `json:"snapshots"`
+	Claims    int    `json:"claims"`
+	// Warnings say, for people, what could not be rebuilt.
+	Warnings []string `json:"warnings,omitempty"`
+}
+
+// JoinResult is the result of [Join].
+type JoinResult struct {
+	// Volumes and Snapshots count the records that were moved.
+	Volumes   int `json:"volumes"`
+	Snapshots int `json:"snapshots"`
+}

@@ -1,0 +1,167 @@
+package manager
+
+import (
+	"time"
+
+	"github.com/berth-volumes/berth/pkg/volume"
+)
+
+// State is where a volume or a snapshot stands. More states may be added.
+type State string
+
+// The states. Those from attached to releasing speak of this node, except that
+// a volume that only other nodes hold is in-use.
+const (
+	StateCreating  State = "creating"
+	StateCreated   State = "created"
+	StateAttached  State = "attached"
+	StateConnected State = "connected"
+	StateMounted   State = "mounted"
+	StateInUse     State = "in-use"
+	// StatePending has claims that are not mounted: they are being set up, or
+	// wait for recovery after a reboot.
+	StatePending State = "pending"
+	// StateReleasing has no claims, but the kernel or the backend still holds it.
+	StateReleasing State = "releasing"
+	StateDeleting  State = "deleting"
+	// StateNeedsRepair cannot be mounted until it is repaired or wiped.
+	StateNeedsRepair State = "needs-repair"
+	// StateMissing has a record, but the backend no longer lists it.
+	StateMissing State = "missing"
+	// StateDamaged has a record that cannot be read.
+	StateDamaged State = "damaged"
+)
+
+// Volume is what the manager reports of a volume. It holds no secret and no
+// mount option.
+type Volume struct {
+	ID     string `json:"id"`
+	Name   string `json:"name"`
+	Plugin string `json:"plugin"`
+	Class  string `json:"class,omitempty"`
+	Handle string `json:"handle"`
+	// Size is in bytes. PendingSize is set while growth to it is unfinished.
+	Size        int64             `json:"size"`
+	PendingSize int64             `json:"pending_size,omitempty"`
+	State       State             `json:"state"`
+	Block       bool              `json:"block"`
+	FS          string            `json:"fs,omitempty"`
+	Access      volume.AccessMode `json:"access"`
+	// Owned says that Delete may destroy the volume.
+	Owned      bool              `json:"owned"`
+	Inline     bool              `json:"inline,omitempty"`
+	Parameters map[string]string `json:"parameters,omitempty"`
+	Context    map[string]string `json:"context,omitempty"`
+	Topology   []volume.Topology `json:"topology,omitempty"`
+	// FromSnapshot and Clone name what the volume was made from.
+	FromSnapshot string    `json:"from_snapshot,omitempty"`
+	Clone        string    `json:"clone,omitempty"`
+	Created      time.Time `json:"created,omitzero"`
+	// LocalTo names the only node that can reach the volume, if there is one.
+	LocalTo string `json:"local_to,omitempty"`
+
+	// Claims are those of every node. It is never nil.
+	Claims []Claim `json:"claims"`
+	// Nodes are the nodes that hold the volume.
+	Nodes []Hold `json:"nodes,omitempty"`
+	// Device and GlobalPath are this node's.
+	Device     string `json:"device,omitempty"`
+	GlobalPath string `json:"global_path,omitempty"`
+	// Step is the step in flight or unfinished on this node.
+	Step      *Step  `json:"step,omitempty"`
+	LastError string `json:"last_error,omitempty"`
+
+	// Stats and Holders are set only by Get, on request.
+	Stats   *volume.Stats   `json:"stats,omitempty"`
+	Holders []volume.Holder `json:"holders,omitempty"`
+}
+
+// Hold says that a node has a volume.
+type Hold struct {
+	Node string `json:"node"`
+	// Epoch grows each time that any node takes the volume.
+	Epoch    uint64 `json:"epoch"`
+	ReadOnly bool   `json:"read_only,omitempty"`
+}
+
+// Step is a plugin call, such as "Connect", that has begun and not finished.
+type Step struct {
+	Name     string          `json:"name"`
+	Since    time.Time       `json:"since"`
+	Progress volume.Progress `json:"progress,omitzero"`
+}
+
+// Claim is one workload's use of a volume.
+type Claim struct {
+	Volume   string `json:"volume"`
+	Workload string `json:"workload"`
+	Name     string `json:"name"`
+	Node     string `json:"node"`
+	Path     string `json:"path"`
+	volume.MountSpec
+	Labels map[string]string `json:"labels,omitempty"`
+	Until  Lifetime          `json:"until,omitempty"`
+	PID    int               `json:"pid,omitempty"`
+	// Releasing says that the claim was released but its path is still mounted.
+	Releasing bool      `json:"releasing,omitempty"`
+	Created   time.Time `json:"created"`
+}
+
+// Lifetime says what ends a claim, besides its release.
+type Lifetime string
+
+// The lifetimes of a claim.
+const (
+	// UntilReleased claims are restored after a reboot.
+	UntilReleased Lifetime = ""
+	UntilReboot   Lifetime = "reboot"
+	// UntilExit claims end with a process.
+	UntilExit Lifetime = "exit"
+)
+
+// Snapshot is what the manager reports of a snapshot.
+type Snapshot struct {
+	ID     string `json:"id"`
+	Name   string `json:"name"`
+	Volume string `json:"volume"`
+	Plugin string `json:"plugin"`
+	Handle string `json:"handle"`
+	Size   int64  `json:"size"`
+	// State is creating, created, deleting or damaged.
+	State   State     `json:"state"`
+	Created time.Time `json:"created,omitzero"`
+}
+
+// Plugin is what the manager reports of a plugin.
+type Plugin struct {
+	Name    string `json:"name"`
+	Driver  string `json:"driver"`
+	Version string `json:"version,omitempty"`
+	// Healthy and Error speak of this node.
+	Healthy      bool                `json:"healthy"`
+	Error        string              `json:"error,omitempty"`
+	Capabilities []volume.Capability `json:"capabilities"`
+	AccessModes  []volume.AccessMode `json:"access_modes"`
+	// Attaches says that the plugin is a [volume.Attacher].
+	Attaches   bool            `json:"attaches,omitempty"`
+	NodeID     string          `json:"node_id,omitempty"`
+	Topology   volume.Topology `json:"topology,omitempty"`
+	MaxVolumes int             `json:"max_volumes,omitempty"`
+	// Nodes lists every node that is expected to run the plugin, this one too.
+	Nodes []PluginNode `json:"nodes"`
+}
+
+// PluginNode is a plugin's health on one node. Another node's is healthy only
+// while its agent is alive.
+type PluginNode struct {
+	Node    string `json:"node"`
+	Healthy bool   `json:"healthy"`
+	Error   string `json:"error,omitempty"`
+}
+
+// Problem is an error that concerns one item of a call that covers many.
+type Problem struct {
+	// Name is the volume's, the snapshot's or the plugin's.
+	Name  string `json:"name"`
+	Error string `json:"error"`
+}

@@ -1,0 +1,118 @@
+package volume
+
+import "context"
+
+// DeviceMounter mounts a volume once on a node, at its global path.
+type DeviceMounter interface {
+	// MountDevice makes the global path, whose parent exists, and mounts the
+	// volume there; or verifies that what is mounted there is this volume, and
+	// alive. A filesystem that cannot be mounted or fixed gets [ErrNeedsRepair].
+	MountDevice(context.Context, MountDeviceRequest) (GlobalMount, error)
+	// UnmountDevice unmounts and removes the global path. It returns [ErrInUse]
+	// while the kernel has any reference left, in any mount namespace, and
+	// MountDevice must work after that. It never unmounts lazily.
+	UnmountDevice(context.Context, UnmountDeviceRequest) error
+}
+
+// MountDeviceRequest is the argument of [DeviceMounter.MountDevice].
+type MountDeviceRequest struct {
+	Volume     Volume
+	Attachment Attachment
+	Device     Device
+	Path       string
+	ReadOnly   bool
+	// SELinuxLabel, if set, is the mount's context.
+	SELinuxLabel string
+	// Previous is MountDevice's last result in this boot, or zero.
+	Previous GlobalMount
+}
+
+// UnmountDeviceRequest is the argument of [DeviceMounter.UnmountDevice].
+type UnmountDeviceRequest struct {
+	Volume     Volume
+	Attachment Attachment
+	// Device and Global are zero after a reboot. Global is also zero if
+	// MountDevice gave no result.
+	Device Device
+	Global GlobalMount
+	Path   string
+}
+
+// GlobalMount identifies a volume's one mount on a node, so that it can be
+// told from an empty directory or another mount at the same path.
+type GlobalMount struct {
+	Path string `json:"path,omitempty"`
+	// FS is the type of the mounted filesystem.
+	FS string `json:"fs,omitempty"`
+	// Number and Inode are the st_dev and st_ino of the mount's root.
+	Number uint64 `json:"number,omitempty"`
+	Inode  uint64 `json:"inode,omitempty"`
+	// Device is the device behind the mount, where it is known.
+	Device Device `json:"device,omitzero"`
+}
+
+// Mounter gives one claim its view of a volume.
+type Mounter interface {
+	// SetUp mounts the volume at the claim's path, or verifies that it is
+	// mounted there. It returns [ErrNotFound] if the global path is not this
+	// volume's mount, and the manager then mounts it again. It refuses a path
+	// that holds files or another mount with [ErrConflict].
+	SetUp(context.Context, SetUpRequest) (Mount, error)
+}
+
+// SetUpRequest is the argument of [Mounter.SetUp].
+type SetUpRequest struct {
+	Volume Volume
+	// Global is zero if the plugin is not a [DeviceMounter].
+	Global GlobalMount
+	// Path is the mount point, which the manager makes and removes: a
+	// directory, or an empty file for a raw block volume.
+	Path string
+	MountSpec
+}
+
+// MountSpec is how one claim sees a volume.
+type MountSpec struct {
+	ReadOnly bool `json:"read_only,omitempty"`
+	// SubPath is a clean, relative path of a directory inside the volume, which
+	// is made if missing and mounted in place of the volume's root.
+	SubPath string `json:"sub_path,omitempty"`
+	// Owner and Mode are set on the mounted directory, or on the device node.
+	Owner *Owner `json:"owner,omitempty"`
+	// Mode holds permission bits as chmod takes them, at most 0o7777.
+	Mode *uint32 `json:"mode,omitempty"`
+	// FSGroup is a group that gets to read and write all of the volume.
+	FSGroup *uint32 `json:"fs_group,omitempty"`
+	// SELinuxLabel is the context of the volume's mount.
+	SELinuxLabel string `json:"selinux_label,omitempty"`
+}
+
+// Owner is a numeric user and group.
+type Owner struct {
+	UID uint32 `json:"uid"`
+	GID uint32 `json:"gid"`
+}
+
+// Mount is a claim's live mount.
+type Mount struct {
+	// Path is a directory, or a device node for a raw block volume.
+	Path     string `json:"path"`
+	ReadOnly bool   `json:"read_only,omitempty"`
+}
+
+// Unmounter takes one claim's view away.
+type Unmounter interface {
+	// TearDown unmounts the volume from the claim's path, also if the mount is
+	// dead, and never lazily: a busy mount gets [ErrInUse]. It leaves alone a
+	// mount that is not this volume's.
+	TearDown(context.Context, TearDownRequest) error
+}
+
+// TearDownRequest is the argument of [Unmounter.TearDown].
+type TearDownRequest struct {
+	Volume Volume
+	// Global is zero after a reboot, and if the plugin is not a [DeviceMounter].
+	Global GlobalMount
+	// Path may no longer exist.
+	Path string
+}
