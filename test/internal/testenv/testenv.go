@@ -21,6 +21,7 @@ func Main(m *testing.M) { os.Exit(Run(m.Run, 0)) }
 // Run is [Main] for a suite that starts servers first or needs further
 // namespaces, given as CLONE_NEW* flags. It returns the exit status of suite.
 func Run(suite func() int, namespaces uintptr) int {
+	defer removeBuilt()
 	if Isolated() || os.Geteuid() != 0 {
 		return suite()
 	}
