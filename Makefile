@@ -1,0 +1,60 @@
+# Every target works as root, under sudo, or as a user who may call sudo.
+
+# sudo drops Go's usual directory from the PATH, and a user's PATH lacks mkfs.
+export PATH := $(PATH):/usr/local/go/bin:/usr/sbin:/sbin
+GO ?= $(or $(shell PATH="$(PATH)" command -v go),go)
+
+# Left for the recipe's shell to expand, after hack/deps.sh has installed any headers.
+TAGS ?= $$(GO=$(GO) hack/ceph-tags.sh)
+
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo env "PATH=$(PATH)" "CI=$(CI)")
+AS_ROOT := $(if $(SUDO),-exec '$(SUDO)')
+
+UNIT = $$($(GO) list ./... | grep -v '/berth/test/')
+SUITE ?= $(notdir $(wildcard test/backend/*))
+BENCH ?= .
+LINTER := .cache/bin/golangci-lint
+
+.PHONY: build demo test test-backends lint bench clean
+
+# bin/berth, with Ceph support where its headers are installed.
+build:
+	$(GO) build -tags "$(TAGS)" -o bin/berth ./cmd/berth
+
+# The main job, on a scratch root.
+demo: build
+	@hack/deps.sh demo
+	@$(SUDO) hack/demo.sh bin/berth
+
+# Unit tests, then the suites on real loop devices.
+test:
+	@hack/deps.sh demo test
+	$(GO) test -race $(UNIT)
+	$(GO) test $(AS_ROOT) -count=1 ./test/...
+
+# The suites on real Ceph, OpenStack, CSI drivers, etcd and container engines.
+# SUITE=NAME picks from test/backend.
+test-backends:
+	@hack/deps.sh demo test $(SUITE)
+	$(GO) test -tags "$(TAGS)" ./plugins/...
+	$(GO) test $(AS_ROOT) -count=1 -p 1 -timeout 20m -tags "backends,$(TAGS)" $(SUITE:%=./test/backend/%/...)
+
+# Once with every build tag and once with none, so that no file is left out.
+lint: $(LINTER)
+	@hack/deps.sh ceph-headers
+	@unformatted=$$($$($(GO) env GOROOT)/bin/gofmt -l cmd hack pkg plugins test util) && \
+		test -z "$$unformatted" || { echo "gofmt would change: $$unformatted"; exit 1; }
+	$(GO) vet -tags "backends,$(TAGS)" ./...
+	$(LINTER) run --build-tags "backends,$(TAGS)" ./...
+	$(LINTER) run ./...
+
+$(LINTER): hack/golangci-lint/go.mod hack/golangci-lint/go.sum
+	$(GO) -C hack/golangci-lint build -o $(CURDIR)/$@ github.com/golangci/golangci-lint/v2/cmd/golangci-lint
+
+# The benchmarks that need no backend. BENCH=REGEXP picks among them.
+bench:
+	@hack/deps.sh demo test
+	$(GO) test $(AS_ROOT) -p 1 -timeout 60m -run '^$$' -bench '$(BENCH)' ./...
+
+clean:
+	rm -rf bin dist

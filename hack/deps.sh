@@ -1,0 +1,58 @@
+#!/usr/bin/env bash
+# Installs the Debian or Ubuntu packages that the named groups lack, and says so.
+# It does nothing, and needs no root, when nothing is missing.
+#
+#   hack/deps.sh GROUP...
+set -euo pipefail
+PATH=$PATH:/usr/sbin:/sbin
+
+# An entry is PACKAGE, or PROGRAM:PACKAGE where the program will do from any source.
+# A suite in test/backend has the group of its name, if it needs more than "test".
+cc="gcc:gcc libc6-dev"
+headers="$cc librados-dev librbd-dev"
+ceph="$headers ceph-mon:ceph-mon ceph-osd:ceph-osd rbd:ceph-common ip:iproute2"
+vm="qemu-system-x86_64:qemu-system-x86 busybox-static cpio:cpio modprobe:kmod"
+declare -A groups=(
+	[demo]="mkfs.ext4:e2fsprogs unshare:util-linux findmnt:util-linux losetup:mount"
+	[test]="$cc mkfs.xfs:xfsprogs mkfs.btrfs:btrfs-progs"
+	[ceph-headers]="$headers"
+	[rbd]="$ceph $vm"
+	[cinder]="$ceph python3-cinder python3-keystone python3-nova python3-placement curl:curl"
+	[csi]=""
+	[cluster]="$ceph etcd:etcd-server"
+	[containers]="dockerd:docker.io podman:podman runc:runc busybox-static ip:iproute2"
+	[packaging]="dpkg-deb:dpkg systemd-analyze:systemd"
+)
+
+die() {
+	echo "deps: $*" >&2
+	exit 1
+}
+
+present() {
+	case $1 in
+	*:*) command -v "${1%%:*}" >/dev/null ;;
+	# Without dpkg there is no telling, and the step that needs the package will say.
+	*) ! command -v dpkg-query >/dev/null || [[ $(dpkg-query -W -f '${db:Status-Status}' "$1" 2>/dev/null) == installed* ]] ;;
+	esac
+}
+
+(($#)) || die "name at least one group: ${!groups[*]}"
+missing=()
+for group in "$@"; do
+	[[ -v groups[$group] || -d $(dirname "$0")/../test/backend/$group ]] || die "unknown group $group: use ${!groups[*]}"
+	for entry in ${groups[$group]-}; do
+		present "$entry" || [[ " ${missing[*]} " == *" ${entry#*:} "* ]] || missing+=("${entry#*:}")
+	done
+done
+((${#missing[@]})) || exit 0
+
+command -v apt-get >/dev/null || die "install your system's equivalent of these Debian packages: ${missing[*]}"
+apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
+if ((EUID != 0)); then
+	command -v sudo >/dev/null || die "as root, run: apt-get install ${missing[*]}"
+	apt=(sudo "${apt[@]}")
+fi
+echo "deps: installing ${missing[*]}" >&2
+"${apt[@]}" update || echo "deps: could not refresh every package list; trying with those at hand" >&2
+"${apt[@]}" install -y --no-install-recommends --no-remove "${missing[@]}" >/dev/null
