@@ -1,0 +1,136 @@
+package client
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/berth-volumes/berth/pkg/internal/wire"
+	"github.com/berth-volumes/berth/pkg/volume"
+)
+
+// grace is how long past its deadline a call waits for the agent's own error,
+// which says what the call was waiting for.
+const grace = time.Second
+
+func call[Result any](ctx context.Context, c *Client, method string, request any) (Result, error) {
+	var result Result
+	body, err := encode(request)
+	if err != nil {
+		return result, err
+	}
+	status, reply, err := c.post(ctx, method, body)
+	if err != nil {
+		return result, c.explain(ctx, err)
+	}
+	if status == http.StatusOK {
+		if err := json.Unmarshal(reply, &result); err != nil {
+			return result, fmt.Errorf("the reply from %s is not a Berth agent's: %w", c.address, err)
+		}
+		return result, nil
+	}
+	failure := new(wire.Failure)
+	if json.Unmarshal(reply, failure) != nil || failure.Message == "" {
+		return result, c.refused(status, reply)
+	}
+	_ = json.Unmarshal(failure.Result, &result) // most failures have none
+	return result, failure
+}
+
+// encode refuses text that is not UTF-8, which JSON would change silently.
+func encode(request any) ([]byte, error) {
+	body, err := json.Marshal(request)
+	// The encoder escapes the replacement character only where it put it in.
+	if bytes.Contains(bytes.ReplaceAll(body, []byte(`\\`), nil), []byte(`\ufffd`)) {
+		return nil, volume.Errorf(volume.ErrInvalid, "the request holds text that is not UTF-8: use names and paths that are")
+	}
+	return body, err
+}
+
+func (c *Client) post(ctx context.Context, method string, body []byte) (status int, reply []byte, err error) {
+	if err := ctx.Err(); err != nil {
+		return 0, nil, err
+	}
+	sending, cancel := withGrace(ctx)
+	defer cancel()
+	request, err := http.NewRequestWithContext(sending, http.MethodPost, c.base+wire.Prefix+method, bytes.NewReader(body))
+	if err != nil {
+		return 0, nil, err
+	}
+	request.Header.Set("Content-Type", "application/json")
+	if c.token != "" {
+		request.Header.Set("Authorization", "Bearer "+c.token)
+	}
+	if deadline, ok := ctx.Deadline(); ok {
+		request.Header.Set(wire.TimeoutHeader, fmt.Sprintf("%dns", time.Until(deadline)))
+	}
+	if len(body) > 64<<10 {
+		// The agent may refuse it unread, and a failed write would hide why.
+		request.Header.Set("Expect", "100-continue")
+	}
+	response, err := c.transport.RoundTrip(request) // follows no redirect
+	if err != nil {
+		return 0, nil, err
+	}
+	defer response.Body.Close()
+	reply, err = io.ReadAll(response.Body)
+	return response.StatusCode, reply, err
+}
+
+// withGrace returns a context that ends as soon as ctx is cancelled, but only
+// some time after its deadline.
+func withGrace(ctx context.Context) (context.Context, context.CancelFunc) {
+	longer, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, func() {
+		if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+			time.AfterFunc(grace, cancel)
+		} else {
+			cancel()
+		}
+	})
+	return longer, func() {
+		stop()
+		cancel()
+	}
+}
+
+// explain describes a call that got no reply. It does not wrap err, lest a
+// missing socket pass for a missing file of the caller's.
+func (c *Client) explain(ctx context.Context, err error) error {
+	var op *net.OpError
+	var untrusted *tls.CertificateVerificationError
+	dialing := errors.As(err, &op) && op.Op == "dial"
+	cause := err.Error()
+	switch {
+	case ctx.Err() != nil:
+		return fmt.Errorf("waiting for the agent at %s: %w", c.address, ctx.Err())
+	case dialing && (errors.Is(err, syscall.ENOENT) || errors.Is(err, syscall.ECONNREFUSED)):
+		return volume.Errorf(ErrNoAgent, "no agent is listening at %s: start `berth agent`", c.address)
+	case dialing && errors.Is(err, syscall.EACCES):
+		return fmt.Errorf("cannot use the agent's socket %s: %w: run as root", c.address, syscall.EACCES)
+	case errors.As(err, &untrusted), op != nil && op.Op == "remote error":
+		return volume.Errorf(volume.ErrInvalid, "no TLS connection to the agent at %s: %s: check the certificates", c.address, cause)
+	case dialing:
+		return volume.Errorf(volume.ErrUnavailable, "cannot reach the agent at %s: %s", c.address, cause)
+	}
+	return volume.Errorf(volume.ErrUnavailable, "lost the agent at %s (%s): the call may have taken effect, and is safe to repeat", c.address, cause)
+}
+
+// refused describes a reply from in front of the API, such as the token check.
+func (c *Client) refused(status int, reply []byte) error {
+	class := volume.ErrInvalid
+	if status >= http.StatusInternalServerError {
+		class = volume.ErrUnavailable
+	}
+	line, _, _ := strings.Cut(strings.TrimSpace(string(reply)), "\n")
+	return volume.Errorf(class, "the agent at %s answered %d %s: %.200s", c.address, status, http.StatusText(status), line)
+}

@@ -1,0 +1,66 @@
+// Package wire holds what the HTTP API and its client must agree on.
+package wire
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"slices"
+
+	"github.com/berth-volumes/berth/pkg/volume"
+)
+
+const (
+	// Prefix, followed by the name of a manager's method, is that method's path.
+	Prefix = "/api/v1/"
+	// TimeoutHeader holds the time that a call may take, as a Go duration.
+	TimeoutHeader = "Berth-Timeout"
+)
+
+// NodeResult is the reply to Node.
+type NodeResult struct {
+	Node string `json:"node"`
+}
+
+// Failure is the reply to a call that failed. As an error it has the text and
+// the classes of the original.
+type Failure struct {
+	Message string   `json:"error"`
+	Classes []string `json:"classes,omitempty"`
+	// Result is what the call returned beside its error, if anything.
+	Result json.RawMessage `json:"result,omitempty"`
+}
+
+var classes = map[string]error{
+	"invalid":           volume.ErrInvalid,
+	"not-found":         volume.ErrNotFound,
+	"conflict":          volume.ErrConflict,
+	"in-use":            volume.ErrInUse,
+	"unsupported":       volume.ErrUnsupported,
+	"unavailable":       volume.ErrUnavailable,
+	"needs-repair":      volume.ErrNeedsRepair,
+	"fenced":            volume.ErrFenced,
+	"no-space":          volume.ErrNoSpace,
+	"no-effect":         volume.ErrNoEffect,
+	"canceled":          context.Canceled,
+	"deadline-exceeded": context.DeadlineExceeded,
+}
+
+// NewFailure describes err, with every class that it matches.
+func NewFailure(err error) *Failure {
+	failure := &Failure{Message: err.Error()}
+	for name, class := range classes {
+		if errors.Is(err, class) {
+			failure.Classes = append(failure.Classes, name)
+		}
+	}
+	slices.Sort(failure.Classes)
+	return failure
+}
+
+func (f *Failure) Error() string { return f.Message }
+
+// Is matches the failure's classes. Those of a newer agent match nothing.
+func (f *Failure) Is(target error) bool {
+	return slices.ContainsFunc(f.Classes, func(name string) bool { return errors.Is(classes[name], target) })
+}
