@@ -32,16 +32,40 @@ func (d Dir) Put(ref string, values map[string]string) error {
 			return refuse(fs.ErrInvalid, "secret %s: key %s is over the limit of 1 MiB", ref, key)
 		}
 	}
-	if err := d.write(ref, values); err != nil {
+	err := os.MkdirAll(string(d), 0o700)
+	if err == nil {
+		err = d.change(ref, func(root *os.Root, top *os.File) error {
+			if err := stage(root, values); err != nil {
+				return err
+			}
+			return swap(root, top, ref)
+		})
+	}
+	if err != nil {
 		return fmt.Errorf("store secret %s in %s: %w", ref, d, err)
 	}
 	return nil
 }
 
-func (d Dir) write(ref string, values map[string]string) error {
-	if err := os.MkdirAll(string(d), 0o700); err != nil {
+// Remove deletes a secret in one step. One that is not there is a success.
+func (d Dir) Remove(ref string) error {
+	if err := checkRef(ref); err != nil {
 		return err
 	}
+	err := d.change(ref, func(root *os.Root, _ *os.File) error {
+		if err := root.Rename(ref, staging); err != nil {
+			return err
+		}
+		return sync(root, path.Dir(ref))
+	})
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("remove secret %s from %s: %w", ref, d, err)
+	}
+	return nil
+}
+
+// change runs work alone, and discards what it leaves in staging.
+func (d Dir) change(ref string, work func(root *os.Root, top *os.File) error) error {
 	root, err := os.OpenRoot(string(d))
 	if err != nil {
 		return err
@@ -52,17 +76,14 @@ func (d Dir) write(ref string, values map[string]string) error {
 		return err
 	}
 	defer top.Close()
-	// Writers take turns, so each can clear what a killed one left.
 	if err := unix.Flock(int(top.Fd()), unix.LOCK_EX); err != nil {
 		return err
 	}
+	// A killed writer may have left something staged.
 	if err := errors.Join(checkReplaceable(root, ref), discardStaging(root)); err != nil {
 		return err
 	}
-	if err = stage(root, values); err == nil {
-		err = swap(root, top, ref)
-	}
-	return errors.Join(err, discardStaging(root), top.Sync())
+	return errors.Join(work(root, top), discardStaging(root), top.Sync())
 }
 
 // checkReplaceable refuses a folder that holds other secrets, or that

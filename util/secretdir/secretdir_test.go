@@ -92,6 +92,7 @@ func TestNothingLeadsOut(t *testing.T) {
 			t.Errorf("Get(%q) = %v, %v", ref, got, err)
 		}
 		_ = Dir(dir).Put(ref, map[string]string{"key": "changed"})
+		_ = Dir(dir).Remove(ref)
 	}
 	for _, key := range []string{"", ".", "..", "../key", "..data"} {
 		if err := Dir(dir).Put("s", map[string]string{key: "v"}); !errors.Is(err, fs.ErrInvalid) {
@@ -101,9 +102,14 @@ func TestNothingLeadsOut(t *testing.T) {
 	expect(t, Dir(outside), "other", value)
 }
 
-func TestMissing(t *testing.T) {
+func TestRemovedIsMissing(t *testing.T) {
 	dir := t.TempDir()
+	must(t, Dir(dir).Put("s", map[string]string{"key": "v"}), Dir(dir).Remove("s"))
+	if left, _ := os.ReadDir(dir); len(left) > 0 {
+		t.Errorf("Remove left %v", left)
+	}
 	for _, d := range []Dir{Dir(dir), Dir(dir + "/absent")} {
+		must(t, d.Remove("s"))
 		if _, err := d.Get("s"); !errors.Is(err, fs.ErrNotExist) || !strings.Contains(err.Error(), string(d)+"/s") {
 			t.Errorf("Get = %v", err)
 		}
