@@ -1,0 +1,176 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+
+	pb "github.com/container-storage-interface/spec/lib/go/csi"
+	"golang.org/x/sys/unix"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/berth-volumes/berth/test/internal/csistate"
+)
+
+// The node service asks the kernel what is there, and never its own record, so
+// it gets over a reboot and a kill.
+
+// granted returns this node's use of a volume that it may mount.
+func (d *driver) granted(id string, c *pb.VolumeCapability) (*csistate.Use, error) {
+	v, err := d.volume(id)
+	if err != nil {
+		return nil, err
+	}
+	u := use(v, d.node)
+	if why := d.refusal(c); why != "" {
+		return nil, status.Error(codes.FailedPrecondition, why)
+	}
+	if d.offers("ControllerPublishVolume") && !u.Attached {
+		return nil, status.Error(codes.FailedPrecondition, "the volume is not published to this node")
+	}
+	u.Exclusive = exclusive(c)
+	return u, nil
+}
+
+// present puts the volume at path: its filesystem, or its device.
+func (d *driver) present(id, path string, c *pb.VolumeCapability, readOnly bool) error {
+	switch disk := d.diskOf(id, d.node); {
+	case d.Options.Directories:
+		return bind(d.data(id), path, readOnly)
+	case c.GetBlock() != nil:
+		device, err := disk.connect(readOnly)
+		if err != nil {
+			return err
+		}
+		return bind(device, path, false)
+	default:
+		return disk.mount(path, c.GetMount(), readOnly)
+	}
+}
+
+func (d *driver) NodeStageVolume(_ context.Context, req *pb.NodeStageVolumeRequest) (*pb.NodeStageVolumeResponse, error) {
+	id, path, c := req.GetVolumeId(), req.GetStagingTargetPath(), req.GetVolumeCapability()
+	u, err := d.granted(id, c)
+	if err != nil {
+		return nil, err
+	}
+	u.Staging = path
+	if c.GetBlock() != nil {
+		_, err = d.diskOf(id, d.node).connect(readerOnly(c) || u.ReadOnly)
+	} else if !isMount(path) {
+		err = d.present(id, path, c, readerOnly(c))
+	}
+	return &pb.NodeStageVolumeResponse{}, err
+}
+
+func (d *driver) NodePublishVolume(_ context.Context, req *pb.NodePublishVolumeRequest) (*pb.NodePublishVolumeResponse, error) {
+	id, path, c := req.GetVolumeId(), req.GetTargetPath(), req.GetVolumeCapability()
+	u, err := d.granted(id, c)
+	switch {
+	case err != nil:
+		return nil, err
+	case !d.Options.NoStage && (u.Staging == "" || u.Staging != req.GetStagingTargetPath()):
+		return nil, status.Error(codes.FailedPrecondition, "the volume is not staged there")
+	case u.Target != "" && u.Target != path:
+		return nil, status.Error(codes.FailedPrecondition, "the volume is published elsewhere")
+	case isMount(path):
+	case d.Options.WantsTarget:
+		_, err = os.Stat(path)
+	case c.GetBlock() != nil:
+		err = os.WriteFile(path, nil, 0o600)
+	default:
+		err = os.MkdirAll(path, 0o750)
+	}
+	switch {
+	case err != nil || isMount(path):
+	case d.Options.NoStage || c.GetBlock() != nil:
+		err = d.present(id, path, c, req.GetReadonly())
+	default:
+		err = bind(u.Staging, path, req.GetReadonly())
+	}
+	if err == nil {
+		u.Target = path
+	}
+	return &pb.NodePublishVolumeResponse{}, err
+}
+
+func (d *driver) NodeUnpublishVolume(_ context.Context, req *pb.NodeUnpublishVolumeRequest) (*pb.NodeUnpublishVolumeResponse, error) {
+	id, path := req.GetVolumeId(), req.GetTargetPath()
+	if err := unmount(path); err != nil {
+		return nil, err
+	}
+	if !d.Options.WantsTarget {
+		if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
+	}
+	var err error
+	if v := d.Volumes[id]; v != nil && cmp.Or(use(v, d.node).Target, path) == path {
+		use(v, d.node).Target = ""
+	}
+	if d.Options.NoStage {
+		err = d.diskOf(id, d.node).disconnect()
+	}
+	return &pb.NodeUnpublishVolumeResponse{}, err
+}
+
+func (d *driver) NodeUnstageVolume(_ context.Context, req *pb.NodeUnstageVolumeRequest) (*pb.NodeUnstageVolumeResponse, error) {
+	id, path := req.GetVolumeId(), req.GetStagingTargetPath()
+	if err := unmount(path); err != nil {
+		return nil, err
+	}
+	if v := d.Volumes[id]; v != nil && cmp.Or(use(v, d.node).Staging, path) == path {
+		use(v, d.node).Staging = ""
+	}
+	return &pb.NodeUnstageVolumeResponse{}, d.diskOf(id, d.node).disconnect()
+}
+
+// at returns the volume if this node has it at path.
+func (d *driver) at(id, path string) (*csistate.Volume, error) {
+	v, err := d.volume(id)
+	if err == nil && path != use(v, d.node).Target && path != use(v, d.node).Staging {
+		return nil, status.Errorf(codes.NotFound, "the volume is not at %s", path)
+	}
+	return v, err
+}
+
+// NodeGetVolumeStats gives the volume's size as the total, which statfs would not.
+func (d *driver) NodeGetVolumeStats(_ context.Context, req *pb.NodeGetVolumeStatsRequest) (*pb.NodeGetVolumeStatsResponse, error) {
+	v, err := d.at(req.GetVolumeId(), req.GetVolumePath())
+	if err != nil {
+		return nil, err
+	}
+	bytes := &pb.VolumeUsage{Unit: pb.VolumeUsage_BYTES, Total: v.Size}
+	reply := &pb.NodeGetVolumeStatsResponse{Usage: []*pb.VolumeUsage{bytes}}
+	if !isDir(req.GetVolumePath()) {
+		return reply, nil
+	}
+	var st unix.Statfs_t
+	if err := unix.Statfs(req.GetVolumePath(), &st); err != nil {
+		return nil, err
+	}
+	bytes.Available = min(int64(st.Bavail)*st.Bsize, v.Size)
+	bytes.Used = v.Size - bytes.Available
+	reply.Usage = append(reply.Usage, &pb.VolumeUsage{Unit: pb.VolumeUsage_INODES, Total: int64(st.Files), Used: int64(st.Files - st.Ffree), Available: int64(st.Ffree)})
+	return reply, nil
+}
+
+func (d *driver) NodeExpandVolume(_ context.Context, req *pb.NodeExpandVolumeRequest) (*pb.NodeExpandVolumeResponse, error) {
+	v, err := d.at(req.GetVolumeId(), req.GetVolumePath())
+	if err != nil {
+		return nil, err
+	}
+	disk := d.diskOf(req.GetVolumeId(), d.node)
+	if err := disk.refresh(); err != nil {
+		return nil, err
+	}
+	if isDir(req.GetVolumePath()) {
+		if err := disk.growMounted(req.GetVolumePath()); err != nil {
+			return nil, status.Errorf(codes.FailedPrecondition, "the filesystem cannot grow while mounted: %v", err)
+		}
+	}
+	return &pb.NodeExpandVolumeResponse{CapacityBytes: v.Size}, nil
+}

@@ -1,0 +1,221 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	pb "github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/berth-volumes/berth/test/internal/csistate"
+)
+
+const (
+	// sizeUnit is what sizes are rounded up to.
+	sizeUnit = 4 << 20
+	// poolSize is the room in each pool, of which the parameter "pool" names one.
+	poolSize = 1 << 40
+)
+
+// idFor derives an id from a name, so that a retry finds a half-made image.
+func idFor(kind, name string) string {
+	return fmt.Sprintf("%s-%.8x", kind, sha256.Sum256([]byte(name)))
+}
+
+func volumeContext(id string) map[string]string {
+	return map[string]string{"image": id, "Opaque Key": " a=b, c "}
+}
+
+func roundUp(size int64) int64 { return (size + sizeUnit - 1) / sizeUnit * sizeUnit }
+
+// data is the path of a volume's or a snapshot's contents.
+func (d *driver) data(id string) string { return filepath.Join(csistate.DataDir(d.dir), id) }
+
+func (d *driver) volume(id string) (*csistate.Volume, error) {
+	if v := d.Volumes[id]; v != nil {
+		return v, nil
+	}
+	return nil, status.Errorf(codes.NotFound, "no volume %s", id)
+}
+
+func (d *driver) describe(id string) *pb.Volume {
+	v := d.Volumes[id]
+	out := &pb.Volume{VolumeId: id, CapacityBytes: v.Size, VolumeContext: volumeContext(id)}
+	if v.Zone != "" {
+		out.AccessibleTopology = []*pb.Topology{topology(v.Zone)}
+	}
+	return out
+}
+
+// refusal says why a volume cannot be used in one of the given ways.
+func (d *driver) refusal(capabilities ...*pb.VolumeCapability) string {
+	for _, c := range capabilities {
+		mode := c.GetAccessMode().GetMode()
+		switch {
+		case c.GetAccessType() == nil || mode == pb.VolumeCapability_AccessMode_UNKNOWN || mode > pb.VolumeCapability_AccessMode_MULTI_NODE_MULTI_WRITER:
+			d.violate("VolumeCapability", "it is incomplete, or its mode is not advertised")
+			return "bad volume capability"
+		case d.Options.Directories && c.GetBlock() != nil:
+			return "directories are not block devices"
+		case d.Options.Directories || c.GetBlock() != nil:
+		case !exclusive(c) && !readerOnly(c):
+			return "a disk's filesystem cannot be written from several nodes"
+		case !slices.Contains([]string{"", "ext4", "xfs"}, c.GetMount().GetFsType()):
+			return "only ext4 and xfs are offered"
+		}
+	}
+	return ""
+}
+
+func (d *driver) CreateVolume(_ context.Context, req *pb.CreateVolumeRequest) (*pb.CreateVolumeResponse, error) {
+	if why := d.refusal(req.GetVolumeCapabilities()...); why != "" {
+		return nil, status.Error(codes.InvalidArgument, why)
+	}
+	for key := range req.GetParameters() {
+		if key != "pool" {
+			return nil, status.Errorf(codes.InvalidArgument, "unknown parameter %q", key)
+		}
+	}
+	source := req.GetVolumeContentSource()
+	want := &csistate.Volume{
+		Name: req.GetName(), Parameters: req.GetParameters(), Zone: d.Options.Zone,
+		Size:   roundUp(cmp.Or(req.GetCapacityRange().GetRequiredBytes(), 16*sizeUnit)),
+		Source: cmp.Or(source.GetSnapshot().GetSnapshotId(), source.GetVolume().GetVolumeId()),
+	}
+	if places := req.GetAccessibilityRequirements().GetRequisite(); len(places) > 0 {
+		want.Zone = places[0].GetSegments()["zone"]
+	}
+	id := idFor("vol", req.GetName())
+	if have := d.Volumes[id]; have == nil {
+		if err := d.makeVolume(id, want); err != nil {
+			return nil, err
+		}
+	} else if have.Size < want.Size || have.Source != want.Source || !maps.Equal(have.Parameters, want.Parameters) {
+		return nil, status.Error(codes.AlreadyExists, "the name is taken by another kind of volume")
+	}
+	made := d.describe(id)
+	made.ContentSource = source
+	return &pb.CreateVolumeResponse{Volume: made}, nil
+}
+
+func (d *driver) makeVolume(id string, v *csistate.Volume) error {
+	var least int64
+	if snapshot, clone := d.Snapshots[v.Source], d.Volumes[v.Source]; snapshot != nil {
+		least = snapshot.Size
+	} else if clone != nil {
+		least = clone.Size
+	} else if v.Source != "" {
+		return status.Errorf(codes.NotFound, "no source %s", v.Source)
+	}
+	var err error
+	switch {
+	case v.Size < least:
+		return status.Error(codes.OutOfRange, "smaller than the source")
+	case v.Size > d.free(v.Parameters):
+		return status.Error(codes.ResourceExhausted, "the pool is full")
+	case d.Options.Directories:
+		err = os.MkdirAll(d.data(id), 0o755)
+	case v.Source != "":
+		err = cmp.Or(copyImage(d.data(v.Source), d.data(id)), os.Truncate(d.data(id), v.Size))
+	default:
+		err = cmp.Or(os.WriteFile(d.data(id), nil, 0o600), os.Truncate(d.data(id), v.Size))
+	}
+	if err == nil {
+		d.Volumes[id] = v
+	}
+	return err
+}
+
+func (d *driver) DeleteVolume(_ context.Context, req *pb.DeleteVolumeRequest) (*pb.DeleteVolumeResponse, error) {
+	id := req.GetVolumeId()
+	if v := d.Volumes[id]; v != nil {
+		if node := holder(v, ""); node != "" {
+			return nil, status.Errorf(codes.FailedPrecondition, "node %s has the volume", node)
+		}
+		if err := os.RemoveAll(d.data(id)); err != nil {
+			return nil, err
+		}
+		delete(d.Volumes, id)
+	}
+	return &pb.DeleteVolumeResponse{}, nil
+}
+
+func (d *driver) ValidateVolumeCapabilities(_ context.Context, req *pb.ValidateVolumeCapabilitiesRequest) (*pb.ValidateVolumeCapabilitiesResponse, error) {
+	if _, err := d.volume(req.GetVolumeId()); err != nil {
+		return nil, err
+	}
+	if why := d.refusal(req.GetVolumeCapabilities()...); why != "" {
+		return &pb.ValidateVolumeCapabilitiesResponse{Message: why}, nil
+	}
+	return &pb.ValidateVolumeCapabilitiesResponse{Confirmed: &pb.ValidateVolumeCapabilitiesResponse_Confirmed{VolumeCapabilities: req.GetVolumeCapabilities()}}, nil
+}
+
+func (d *driver) ControllerGetVolume(_ context.Context, req *pb.ControllerGetVolumeRequest) (*pb.ControllerGetVolumeResponse, error) {
+	if _, err := d.volume(req.GetVolumeId()); err != nil {
+		return nil, err
+	}
+	return &pb.ControllerGetVolumeResponse{Volume: d.describe(req.GetVolumeId()), Status: &pb.ControllerGetVolumeResponse_VolumeStatus{}}, nil
+}
+
+func (d *driver) ListVolumes(_ context.Context, req *pb.ListVolumesRequest) (*pb.ListVolumesResponse, error) {
+	after, ok := strings.CutPrefix(req.GetStartingToken(), "after:")
+	if !ok && after != "" {
+		return nil, status.Error(codes.Aborted, "bad token")
+	}
+	reply := new(pb.ListVolumesResponse)
+	for _, id := range slices.Sorted(maps.Keys(d.Volumes)) {
+		if id <= after {
+			continue
+		}
+		if n := len(reply.Entries); n > 0 && (n == int(req.GetMaxEntries()) || n == d.Options.PageSize) {
+			reply.NextToken = "after:" + reply.Entries[n-1].GetVolume().GetVolumeId()
+			break
+		}
+		reply.Entries = append(reply.Entries, &pb.ListVolumesResponse_Entry{Volume: d.describe(id)})
+	}
+	return reply, nil
+}
+
+func (d *driver) free(parameters map[string]string) int64 {
+	free := int64(poolSize)
+	for _, v := range d.Volumes {
+		if v.Parameters["pool"] == parameters["pool"] {
+			free -= v.Size
+		}
+	}
+	return free
+}
+
+func (d *driver) GetCapacity(_ context.Context, req *pb.GetCapacityRequest) (*pb.GetCapacityResponse, error) {
+	if req.GetAccessibleTopology() != nil && d.Options.Zone == "" {
+		d.violate("GetCapacity", "the driver has no topology")
+	}
+	return &pb.GetCapacityResponse{AvailableCapacity: d.free(req.GetParameters())}, nil
+}
+
+func (d *driver) ControllerExpandVolume(_ context.Context, req *pb.ControllerExpandVolumeRequest) (*pb.ControllerExpandVolumeResponse, error) {
+	v, err := d.volume(req.GetVolumeId())
+	if err != nil {
+		return nil, err
+	}
+	size := max(v.Size, roundUp(req.GetCapacityRange().GetRequiredBytes()))
+	switch {
+	case d.Options.OfflineExpansion && holder(v, "") != "":
+		return nil, status.Error(codes.FailedPrecondition, "the volume is published")
+	case size-v.Size > d.free(v.Parameters):
+		return nil, status.Error(codes.OutOfRange, "the pool is too small")
+	}
+	if err := os.Truncate(d.data(req.GetVolumeId()), size); err != nil {
+		return nil, err
+	}
+	v.Size = size
+	return &pb.ControllerExpandVolumeResponse{CapacityBytes: size, NodeExpansionRequired: true}, nil
+}
