@@ -20,7 +20,7 @@ declare -A groups=(
 	[cinder]="$ceph python3-cinder python3-keystone python3-nova python3-placement curl:curl"
 	[csi]=""
 	[cluster]="$ceph etcd:etcd-server"
-	[containers]="dockerd:docker.io podman:podman runc:runc busybox-static ip:iproute2"
+	[containers]="dockerd:docker.io docker-compose podman:podman runc:runc busybox-static ip:iproute2"
 	[packaging]="dpkg-deb:dpkg systemd-analyze:systemd"
 )
 
