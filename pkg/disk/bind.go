@@ -1,0 +1,217 @@
+package disk
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"slices"
+
+	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
+
+	"github.com/berth-volumes/berth/pkg/volume"
+)
+
+// SetUp implements [volume.Mounter]. The bind appears in one step, with its
+// flags, owner and mode already in place.
+func (Binder) SetUp(ctx context.Context, req volume.SetUpRequest) (volume.Mount, error) {
+	src, err := openSource(req.Global, req.Volume.Block)
+	if err != nil {
+		return volume.Mount{}, err
+	}
+	defer src.close()
+	point, err := openMountPoint(req.Path, req.Volume.Block)
+	if err != nil {
+		return volume.Mount{}, err
+	}
+	defer unix.Close(point.fd)
+
+	if req.Volume.Block {
+		return setUpNode(ctx, src, point, req)
+	}
+	readOnly := req.ReadOnly || src.readOnly()
+	if point.mountRoot {
+		err = verifyBind(src, point, req)
+	} else {
+		err = bindDirectory(ctx, src, point, req)
+	}
+	if err != nil {
+		return volume.Mount{}, err
+	}
+	return volume.Mount{Path: req.Path, ReadOnly: readOnly}, nil
+}
+
+// mountPoint is a claim's path, which is empty or has something mounted on it.
+type mountPoint struct {
+	fileStat
+	fd   int
+	path string
+}
+
+func (p mountPoint) occupied() error {
+	return volume.Errorf(volume.ErrConflict, "something else is mounted at %s: unmount it, or use another target", p.path)
+}
+
+func openMountPoint(path string, block bool) (mountPoint, error) {
+	fd, err := unix.Open(path, pathFlags, 0)
+	if err != nil {
+		return mountPoint{}, failed(err, "open %s", path)
+	}
+	point := mountPoint{fd: fd, path: path}
+	switch point.fileStat, err = statFD(fd); {
+	case isDead(err):
+		err = volume.Errorf(volume.ErrConflict, "a dead mount is at %s: release the claim or unmount it, then mount again", path)
+	case err != nil:
+		err = failed(err, "stat %s", path)
+	case point.mountRoot:
+	case block && (!point.is(unix.S_IFREG) || point.size != 0):
+		err = volume.Errorf(volume.ErrConflict, "%s is not an empty file, which a raw block volume needs: use another target", path)
+	case !block && !point.is(unix.S_IFDIR):
+		err = volume.Errorf(volume.ErrConflict, "%s is not a directory: use another target", path)
+	case !block:
+		err = point.checkEmpty()
+	}
+	if err != nil {
+		unix.Close(fd)
+	}
+	return point, err
+}
+
+func (p mountPoint) checkEmpty() error {
+	fd, err := reopen(p.fd)
+	if err != nil {
+		return failed(err, "open %s", p.path)
+	}
+	dir := os.NewFile(uintptr(fd), p.path)
+	defer dir.Close()
+	if _, err := dir.Readdirnames(1); err == nil {
+		return volume.Errorf(volume.ErrConflict, "%s holds files, which a mount would hide: move them, or use another target", p.path)
+	} else if !errors.Is(err, io.EOF) {
+		return failed(err, "read %s", p.path)
+	}
+	return nil
+}
+
+func verifyBind(src *source, point mountPoint, req volume.SetUpRequest) error {
+	want := src.stat
+	if req.SubPath != "" {
+		fd, err := openBeneath(src.fd, req.SubPath)
+		if err != nil {
+			return point.occupied()
+		}
+		defer unix.Close(fd)
+		if want, err = statFD(fd); err != nil {
+			return failed(err, "stat sub-path %q", req.SubPath)
+		}
+	}
+	if point.number != want.number || point.inode != want.inode {
+		return point.occupied()
+	}
+	var usage unix.Statfs_t
+	if err := unix.Fstatfs(point.fd, &usage); err != nil {
+		return failed(err, "stat %s", point.path)
+	}
+	if (usage.Flags&unix.ST_RDONLY != 0) != (req.ReadOnly || src.readOnly()) {
+		return volume.Errorf(volume.ErrConflict, "%s is mounted, but differs from the claim in being read-only: release the claim and mount it again", point.path)
+	}
+	return nil
+}
+
+func bindDirectory(ctx context.Context, src *source, point mountPoint, req volume.SetUpRequest) error {
+	// Changes go through the global mount, so a read-only claim gets them too.
+	if req.FSGroup != nil && !src.readOnly() {
+		if err := applyFSGroup(ctx, src, *req.FSGroup); err != nil {
+			return err
+		}
+	}
+	dir := src.fd
+	if req.SubPath != "" {
+		var err error
+		if dir, err = makeSubPath(src, req.SubPath, req.FSGroup); err != nil {
+			return err
+		}
+		defer unix.Close(dir)
+	}
+	if !src.readOnly() {
+		if err := setOwnership(dir, req.Owner, req.Mode); err != nil {
+			return err
+		}
+	}
+	return bind(dir, point, req.ReadOnly)
+}
+
+// bind mounts the file or directory at fd. A bind and then a remount would be
+// writable in between, and stay so in the namespaces that it propagated to.
+func bind(fd int, point mountPoint, readOnly bool) error {
+	tree, err := unix.OpenTree(fd, "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_EMPTY_PATH)
+	if err != nil {
+		return failed(err, "bind to %s", point.path)
+	}
+	defer unix.Close(tree)
+	// As a peer of the global mount, it would pass one workload's mounts to all.
+	attr := unix.MountAttr{Propagation: unix.MS_PRIVATE}
+	if readOnly {
+		attr.Attr_set = unix.MOUNT_ATTR_RDONLY
+	}
+	if err := unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH, &attr); err != nil {
+		return failed(err, "bind to %s", point.path)
+	}
+	return attach(tree, point.fd, point.path)
+}
+
+// TearDown implements [volume.Unmounter]. With Global zero no mount is the
+// volume's, so it unmounts nothing.
+func (Binder) TearDown(ctx context.Context, req volume.TearDownRequest) error {
+	if req.Global.Number == 0 {
+		return nil
+	}
+	if err := unmountAll(ctx, req.Path, req.Global, nil); err != nil || !req.Volume.Block {
+		return err
+	}
+	return removeNode(req.Global, req.Path)
+}
+
+// unmountAll unmounts from path whatever is the volume's, and nothing else. It
+// calls before, if set, ahead of each unmount.
+func unmountAll(ctx context.Context, path string, global volume.GlobalMount, before func(path string)) error {
+	for {
+		if mounted, err := isMountedAt(path, global); err != nil || !mounted {
+			return err
+		}
+		if before != nil {
+			before(path)
+		}
+		if err := unmount(ctx, path); err != nil {
+			return err
+		}
+	}
+}
+
+// isMountedAt reports whether the top mount at path is the volume's.
+func isMountedAt(path string, global volume.GlobalMount) (bool, error) {
+	stat, err := peek(path, unix.AT_SYMLINK_NOFOLLOW)
+	switch {
+	case errors.Is(err, unix.ENOENT), errors.Is(err, unix.ENOTDIR), err == nil && !stat.mountRoot:
+		return false, nil
+	case err != nil && !isDead(err) && !errors.Is(err, unix.EACCES):
+		return false, failed(err, "stat %s", path)
+	case err == nil && (stat.number == global.Number || stat.number == global.Device.Number):
+		return true, nil
+	case err == nil && stat.is(unix.S_IFBLK) && stat.rdev == global.Device.Number:
+		return true, nil // a node from a store that has since been replaced
+	}
+	// A dead xfs, a btrfs subvolume or a stranger: only the table can tell.
+	mounts, err := mountsAt(path)
+	if err != nil {
+		return false, failed(err, "find the mounts at %s", path)
+	}
+	ours := func(m *mountinfo.Info) bool { return isMountOf(m, global) }
+	if !slices.ContainsFunc(mounts, ours) {
+		return false, nil
+	}
+	if !ours(mounts[len(mounts)-1]) {
+		return false, volume.Errorf(volume.ErrInUse, "something else is mounted over the volume at %s: unmount it", path)
+	}
+	return true, nil
+}

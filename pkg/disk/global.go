@@ -1,0 +1,233 @@
+package disk
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berth-volumes/berth/pkg/disk/internal/mountopt"
+	"github.com/berth-volumes/berth/pkg/volume"
+)
+
+// MountDevice implements [volume.DeviceMounter]. It never formats, and checks
+// the filesystem only if the superblock asks for that.
+func (m Mounter) MountDevice(ctx context.Context, req volume.MountDeviceRequest) (volume.GlobalMount, error) {
+	dev, err := openDevice(req.Device, os.O_RDONLY|unix.O_DIRECT)
+	if err != nil {
+		return volume.GlobalMount{}, err
+	}
+	defer dev.close()
+
+	switch global, err := existingGlobal(req); {
+	case errors.Is(err, errDead):
+		// While any bind is left, a new mount would be the dead one again.
+		undo := volume.UnmountDeviceRequest{Volume: req.Volume, Device: req.Device, Global: req.Previous, Path: req.Path}
+		if err := m.UnmountDevice(ctx, undo); errors.Is(err, volume.ErrInUse) {
+			return volume.GlobalMount{}, errDead
+		} else if err != nil {
+			return volume.GlobalMount{}, err
+		}
+	case !errors.Is(err, errNotMounted):
+		return global, err
+	}
+
+	var mountFD int
+	if req.Volume.Block {
+		mountFD, err = newNodeStore(ctx, req)
+	} else {
+		mountFD, err = mountFilesystem(ctx, req, dev)
+	}
+	if err != nil {
+		return volume.GlobalMount{}, err
+	}
+	defer unix.Close(mountFD)
+	global, err := identifyGlobal(mountFD, req)
+	if err != nil {
+		return volume.GlobalMount{}, err
+	}
+	if err := os.Mkdir(req.Path, 0o750); err != nil && !errors.Is(err, fs.ErrExist) {
+		return volume.GlobalMount{}, failed(err, "make %s", req.Path)
+	}
+	point, err := unix.Open(req.Path, pathFlags|unix.O_DIRECTORY, 0)
+	if err != nil {
+		return volume.GlobalMount{}, failed(err, "open %s", req.Path)
+	}
+	defer unix.Close(point)
+	if err := attach(mountFD, point, req.Path); err != nil {
+		return volume.GlobalMount{}, err
+	}
+	return global, nil
+}
+
+var (
+	errNotMounted = volume.Errorf(volume.ErrNotFound, "it is not mounted")
+	errDead       = volume.Errorf(volume.ErrUnavailable, "its filesystem has shut down after an error: release all of its claims, then mount it again")
+)
+
+// existingGlobal verifies what is mounted at the global path already.
+func existingGlobal(req volume.MountDeviceRequest) (volume.GlobalMount, error) {
+	fd, err := unix.Open(req.Path, pathFlags, 0)
+	if errors.Is(err, unix.ENOENT) {
+		return volume.GlobalMount{}, errNotMounted
+	} else if err != nil {
+		return volume.GlobalMount{}, failed(err, "open %s", req.Path)
+	}
+	defer unix.Close(fd)
+	switch stat, err := statFD(fd); {
+	case isDead(err):
+		return volume.GlobalMount{}, errDead
+	case err != nil:
+		return volume.GlobalMount{}, failed(err, "stat %s", req.Path)
+	case !stat.mountRoot:
+		return volume.GlobalMount{}, errNotMounted
+	}
+	return identifyGlobal(fd, req)
+}
+
+// identifyGlobal describes the mount at fd, if it is the request's device and alive.
+func identifyGlobal(fd int, req volume.MountDeviceRequest) (volume.GlobalMount, error) {
+	stat, err := statFD(fd)
+	var usage unix.Statfs_t
+	if err == nil {
+		err = unix.Fstatfs(fd, &usage)
+	}
+	global := volume.GlobalMount{
+		Path: req.Path, FS: driverName(&usage), Number: stat.number, Inode: stat.inode,
+		Device: volume.Device{Path: req.Device.Path, Number: req.Device.Number, Sequence: req.Device.Sequence},
+	}
+	if err == nil && !shows(fd, stat, global, req.Volume.Block) {
+		return volume.GlobalMount{}, volume.Errorf(volume.ErrConflict, "something else is mounted at %s: unmount it", req.Path)
+	}
+	if err == nil {
+		err = checkAlive(fd, global.FS)
+	}
+	if isDead(err) {
+		return volume.GlobalMount{}, errDead
+	} else if err != nil {
+		return volume.GlobalMount{}, failed(err, "stat %s", req.Path)
+	}
+	if req.ReadOnly && !req.Volume.Block && usage.Flags&unix.ST_RDONLY == 0 {
+		return volume.GlobalMount{}, volume.Errorf(volume.ErrConflict, "it is mounted writable at %s: release its claims first", req.Path)
+	}
+	return global, nil
+}
+
+// matchFS refuses a filesystem of another kind than the volume's.
+func matchFS(vol volume.Volume, found string) (filesystem, error) {
+	kind, err := lookupFS(found)
+	if err != nil || vol.FS == "" {
+		return kind, err
+	}
+	if wanted, _ := lookupFS(vol.FS); wanted.driver != kind.driver {
+		return filesystem{}, volume.Errorf(volume.ErrConflict, "it holds %s, not %s: forget it and import it with --fs %[1]s", found, vol.FS)
+	}
+	return kind, nil
+}
+
+func mountFilesystem(ctx context.Context, req volume.MountDeviceRequest, dev *device) (int, error) {
+	options, err := mountopt.Parse(req.Volume.MountOptions)
+	if err != nil {
+		return -1, err
+	}
+	if err := dev.lock(ctx, unix.LOCK_SH); err != nil {
+		return -1, err
+	}
+	super, err := dev.superblock()
+	if err != nil {
+		return -1, err
+	}
+	if super.Type == "" {
+		return -1, needsRepair(req.Volume, "%s holds no complete ext4, xfs or btrfs filesystem, and was left as it is", dev.Path)
+	}
+	kind, err := matchFS(req.Volume, super.Type)
+	if err != nil {
+		return -1, err
+	}
+	readOnly := req.ReadOnly || options.ReadOnly()
+	switch {
+	case readOnly:
+		options.Attributes |= unix.MOUNT_ATTR_RDONLY
+	case dev.readOnly():
+		return -1, volume.Errorf(volume.ErrConflict, "%s is read-only: use the volume with a reader-only access mode", dev.Path)
+	default:
+		if err := checkIfAsked(ctx, req.Volume, dev, super); err != nil {
+			return -1, err
+		}
+	}
+
+	own, given := ownParams(kind.driver, readOnly), slices.Concat(options.Params, labelParams(req.SELinuxLabel))
+	fd, err := newMount(ctx, kind.driver, dev, slices.Concat(given, own), options.Attributes)
+	if len(given) > 0 && (errors.Is(err, unix.EINVAL) || errors.Is(err, unix.ENOENT)) && mountsPlainly(ctx, kind, dev, given) {
+		return -1, volume.Errorf(volume.ErrInvalid, "%s will not mount with the volume's mount options or SELinux label: the kernel log says why", super.Type)
+	}
+	if err != nil {
+		return -1, explainMount(err, req.Volume, kind, dev)
+	}
+	return fd, nil
+}
+
+// mountsPlainly tells bad options from a bad filesystem: the errno is the same.
+func mountsPlainly(ctx context.Context, kind filesystem, dev *device, given []mountopt.Param) bool {
+	params := ownParams(kind.driver, true)
+	for _, param := range given {
+		if param.Key == "norecovery" || param.Key == "noload" { // the disk must not change
+			params = append(params, param)
+		}
+	}
+	fd, err := newMount(ctx, kind.driver, dev, params, unix.MOUNT_ATTR_RDONLY)
+	return err == nil && unix.Close(fd) == nil
+}
+
+func explainMount(err error, vol volume.Volume, kind filesystem, dev *device) error {
+	errno, _ := errors.AsType[unix.Errno](err)
+	switch {
+	case errno == unix.EBUSY:
+		return volume.Errorf(volume.ErrInUse, "%s is held by another program, or mounted elsewhere in another way: stop what uses it", dev.Path)
+	case errno == unix.EEXIST && kind.driver == "btrfs":
+		return volume.Errorf(volume.ErrUnsupported, "a btrfs clone mounts beside its source only on Linux 6.7 or later: release the other one first")
+	case errno == unix.EROFS:
+		return needsRepair(vol, "its journal needs a replay, which takes a writable access mode")
+	case errno == unix.EUCLEAN, errno == unix.EBADMSG, errno == unix.EINVAL, errno == unix.EIO && kind.driver == "btrfs":
+		return needsRepair(vol, "the kernel will not mount its %s filesystem (%v; the kernel log says more)", kind.driver, errno)
+	case errno == unix.EIO:
+		return volume.Errorf(volume.ErrUnavailable, "%w: check the volume's backend, or run `berth repair %s`", err, vol.Name)
+	}
+	return err
+}
+
+// UnmountDevice implements [volume.DeviceMounter].
+func (Mounter) UnmountDevice(ctx context.Context, req volume.UnmountDeviceRequest) error {
+	global := req.Global
+	global.Path = req.Path
+	if global.Device.Number == 0 {
+		global.Device = req.Device
+	}
+	var err error
+	if req.Volume.Block {
+		err = unmountNodeStore(ctx, global)
+	} else {
+		err = unmountAll(ctx, req.Path, global, thawQuietly)
+	}
+	if err != nil {
+		return err
+	}
+	// This also drops the copies of the mount in other namespaces. Files that
+	// someone left in the directory stay.
+	switch err := unix.Rmdir(req.Path); {
+	case errors.Is(err, unix.EBUSY):
+		return volume.Errorf(volume.ErrInUse, "something else is mounted at %s: unmount it", req.Path)
+	case err != nil && !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.ENOTEMPTY):
+		return failed(err, "remove %s", req.Path)
+	}
+	if req.Device.Number != 0 {
+		global.Device = req.Device
+	}
+	if err := awaitExclusive(ctx, global.Device); !errors.Is(err, volume.ErrNotFound) {
+		return err
+	}
+	return nil
+}

@@ -1,0 +1,136 @@
+// Package mountopt sorts mount(8) options into what the kernel's mount API
+// takes. Options can carry secrets, so no error shows an option's value.
+package mountopt
+
+import (
+	"fmt"
+	"regexp"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berth-volumes/berth/pkg/volume"
+)
+
+// Set is a list of options, sorted by who applies them.
+type Set struct {
+	// Attributes are MOUNT_ATTR_* flags, for fsmount.
+	Attributes int
+	// Params are the filesystem's own, for fsconfig.
+	Params []Param
+}
+
+// ReadOnly reports whether the options ask for a read-only mount.
+func (s Set) ReadOnly() bool { return s.Attributes&unix.MOUNT_ATTR_RDONLY != 0 }
+
+// Param is one option for the filesystem.
+type Param struct {
+	Key, Value string
+	HasValue   bool
+	// Position counts from 1 in the user's list. It is 0 for Berth's own.
+	Position int
+}
+
+var plainKey = regexp.MustCompile(`^[a-z][a-z0-9_.-]{0,31}$`)
+
+// String names the option without giving away what might be a secret.
+func (p Param) String() string {
+	switch {
+	case p.Position == 0:
+		return "the mount option " + p.Key
+	case p.HasValue && plainKey.MatchString(p.Key):
+		return fmt.Sprintf("mount option %d (%s=...)", p.Position, p.Key)
+	}
+	return fmt.Sprintf("mount option %d", p.Position)
+}
+
+// generic holds the options that no filesystem sees. Those with no effect are
+// for fstab, and are common in lists copied from there.
+var generic = map[string]struct{ clear, set int }{
+	"ro":            {set: unix.MOUNT_ATTR_RDONLY},
+	"rw":            {clear: unix.MOUNT_ATTR_RDONLY},
+	"nosuid":        {set: unix.MOUNT_ATTR_NOSUID},
+	"suid":          {clear: unix.MOUNT_ATTR_NOSUID},
+	"nodev":         {set: unix.MOUNT_ATTR_NODEV},
+	"dev":           {clear: unix.MOUNT_ATTR_NODEV},
+	"noexec":        {set: unix.MOUNT_ATTR_NOEXEC},
+	"exec":          {clear: unix.MOUNT_ATTR_NOEXEC},
+	"nodiratime":    {set: unix.MOUNT_ATTR_NODIRATIME},
+	"diratime":      {clear: unix.MOUNT_ATTR_NODIRATIME},
+	"nosymfollow":   {set: unix.MOUNT_ATTR_NOSYMFOLLOW},
+	"symfollow":     {clear: unix.MOUNT_ATTR_NOSYMFOLLOW},
+	"noatime":       {clear: unix.MOUNT_ATTR__ATIME, set: unix.MOUNT_ATTR_NOATIME},
+	"strictatime":   {clear: unix.MOUNT_ATTR__ATIME, set: unix.MOUNT_ATTR_STRICTATIME},
+	"relatime":      {clear: unix.MOUNT_ATTR__ATIME},
+	"atime":         {clear: unix.MOUNT_ATTR_NOATIME},
+	"nostrictatime": {clear: unix.MOUNT_ATTR_STRICTATIME},
+	"norelatime":    {},
+	"defaults":      {},
+	"auto":          {},
+	"noauto":        {},
+	"nofail":        {},
+	"nouser":        {},
+	"_netdev":       {},
+}
+
+// maxLength is fsconfig's limit on a key or a value.
+const maxLength = 255
+
+// Parse sorts options, of which the later one wins. An entry may hold several,
+// with commas between; a comma within double quotes belongs to the value.
+func Parse(options []string) (Set, error) {
+	var set Set
+	position := 0
+	for _, entry := range options {
+		for _, option := range split(entry) {
+			position++
+			if effect, ok := generic[option]; ok {
+				set.Attributes = set.Attributes&^effect.clear | effect.set
+				continue
+			}
+			param := Param{Position: position}
+			param.Key, param.Value, param.HasValue = strings.Cut(option, "=")
+			if value := param.Value; len(value) >= 2 && value[0] == '"' && value[len(value)-1] == '"' {
+				param.Value = value[1 : len(value)-1]
+			}
+			if strings.HasPrefix(param.Key, "x-") {
+				continue
+			}
+			if err := check(param); err != nil {
+				return Set{}, err
+			}
+			set.Params = append(set.Params, param)
+		}
+	}
+	return set, nil
+}
+
+func check(param Param) error {
+	switch param.Key {
+	case "source", "device", "loop", "bind", "rbind", "move", "remount",
+		"shared", "rshared", "slave", "rslave", "private", "rprivate", "unbindable", "runbindable":
+		return volume.Errorf(volume.ErrInvalid, "%v would change what is mounted or how it propagates: leave it out", param)
+	}
+	if param.Key == "" || len(param.Key) > maxLength || len(param.Value) > maxLength ||
+		strings.ContainsAny(param.Key+param.Value, "\x00\n\"") {
+		return volume.Errorf(volume.ErrInvalid, "%v is malformed: write NAME or NAME=VALUE, each part at most %d bytes", param, maxLength)
+	}
+	return nil
+}
+
+func split(entry string) []string {
+	var options []string
+	start, quoted := 0, false
+	for i := 0; i <= len(entry); i++ {
+		switch {
+		case i == len(entry), entry[i] == ',' && !quoted:
+			if option := strings.TrimSpace(entry[start:i]); option != "" {
+				options = append(options, option)
+			}
+			start = i + 1
+		case entry[i] == '"':
+			quoted = !quoted
+		}
+	}
+	return options
+}

@@ -1,0 +1,117 @@
+package disk
+
+import (
+	"encoding/binary"
+	"errors"
+	"path/filepath"
+	"strings"
+	"unsafe"
+
+	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
+
+	"github.com/berth-volumes/berth/pkg/volume"
+)
+
+// mountDetails is what the kernel knows of a mount, beyond what stat tells.
+type mountDetails struct {
+	fs string
+	// root is the directory of the filesystem that the mount shows.
+	root string
+	// super is the superblock's number. For btrfs it is not any file's st_dev.
+	super  uint64
+	shared bool
+}
+
+// detailsOf describes the mount that fd lies on. Before Linux 6.8 that takes a
+// read of the mount table.
+func detailsOf(fd int) (mountDetails, error) {
+	var x unix.Statx_t
+	const flags = unix.AT_EMPTY_PATH | unix.AT_STATX_DONT_SYNC
+	if err := unix.Statx(fd, "", flags, unix.STATX_MNT_ID_UNIQUE, &x); err == nil && x.Mask&unix.STATX_MNT_ID_UNIQUE != 0 {
+		if details, err := statmount(x.Mnt_id); err == nil {
+			return details, nil
+		}
+	}
+	if err := unix.Statx(fd, "", flags, unix.STATX_MNT_ID, &x); err != nil {
+		return mountDetails{}, err
+	}
+	mounts, err := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) {
+		found := uint64(m.ID) == x.Mnt_id
+		return !found, found
+	})
+	if err != nil {
+		return mountDetails{}, err
+	}
+	if len(mounts) == 0 {
+		return mountDetails{}, errors.New("its mount is not in the mount table")
+	}
+	m := mounts[0]
+	fs, _, _ := strings.Cut(m.FSType, ".")
+	return mountDetails{fs, m.Root, superOf(m), strings.Contains(m.Optional, "shared:")}, nil
+}
+
+func statmount(id uint64) (mountDetails, error) {
+	const (
+		wantSuper, wantMount, wantRoot, wantType = 0x1, 0x2, 0x8, 0x20
+		// Offsets in struct statmount.
+		atMajor, atMinor, atType, atPropagation, atRoot, atStrings = 16, 20, 36, 72, 104, 512
+	)
+	request := struct {
+		size, _  uint32
+		id, want uint64
+	}{size: 24, id: id, want: wantSuper | wantMount | wantRoot | wantType}
+	reply := make([]byte, atStrings+2*unix.PathMax)
+	_, _, errno := unix.Syscall6(unix.SYS_STATMOUNT, uintptr(unsafe.Pointer(&request)), uintptr(unsafe.Pointer(&reply[0])), uintptr(len(reply)), 0, 0, 0)
+	if errno != 0 {
+		return mountDetails{}, errno
+	}
+	field := func(offset int) uint32 { return binary.NativeEndian.Uint32(reply[offset:]) }
+	return mountDetails{
+		fs:     unix.ByteSliceToString(reply[atStrings+field(atType):]),
+		root:   unix.ByteSliceToString(reply[atStrings+field(atRoot):]),
+		super:  unix.Mkdev(field(atMajor), field(atMinor)),
+		shared: binary.NativeEndian.Uint64(reply[atPropagation:])&unix.MS_SHARED != 0,
+	}, nil
+}
+
+func detailsAt(path string) (mountDetails, error) {
+	fd, err := unix.Open(path, unix.O_PATH|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return mountDetails{}, err
+	}
+	defer unix.Close(fd)
+	return detailsOf(fd)
+}
+
+// isHosts reports whether the mount at path may be of the filesystem that path's
+// parent or the host's root is on.
+func isHosts(details mountDetails, path string) bool {
+	if parent, err := detailsAt(filepath.Dir(path)); err != nil || parent.super == details.super {
+		return true
+	}
+	root, err := detailsAt("/")
+	return err == nil && root.super == details.super
+}
+
+// mountsAt lists the mounts stacked at path, lowest first. It reads the whole
+// table, so it is for mounts that stat cannot identify.
+func mountsAt(path string) ([]*mountinfo.Info, error) {
+	dir, err := filepath.EvalSymlinks(filepath.Dir(path))
+	if err != nil {
+		return nil, err
+	}
+	path = filepath.Join(dir, filepath.Base(path))
+	return mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) { return m.Mountpoint != path, false })
+}
+
+// isMountOf reports whether an entry of a mount table shows the global mount's filesystem.
+func isMountOf(m *mountinfo.Info, global volume.GlobalMount) bool {
+	if m.FSType == "btrfs" && global.Device.Number != 0 {
+		stat, err := peek(m.Source, 0)
+		return err == nil && stat.rdev == global.Device.Number
+	}
+	return superOf(m) == global.Number || superOf(m) == global.Device.Number
+}
+
+func superOf(m *mountinfo.Info) uint64 { return unix.Mkdev(uint32(m.Major), uint32(m.Minor)) }

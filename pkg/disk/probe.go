@@ -1,0 +1,103 @@
+package disk
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"os"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berth-volumes/berth/pkg/disk/internal/superblock"
+	"github.com/berth-volumes/berth/pkg/volume"
+)
+
+// Probe implements [volume.Formatter]. Its reads bypass the page cache, which
+// may date from before another node wrote.
+func (Mounter) Probe(ctx context.Context, req volume.ProbeRequest) (volume.Contents, error) {
+	dev, err := openDevice(req.Device, os.O_RDONLY|unix.O_DIRECT)
+	if err != nil {
+		return volume.Contents{}, err
+	}
+	defer dev.close()
+	if err := dev.lock(ctx, unix.LOCK_SH); err != nil {
+		return volume.Contents{}, err
+	}
+	super, err := dev.superblock()
+	if err != nil || super.Type != "" {
+		return volume.Contents{FS: super.Type}, err
+	}
+	used, err := dev.usedRegions(ctx)
+	if err != nil {
+		return volume.Contents{}, err
+	}
+	return volume.Contents{Blank: len(used) == 0 && !dev.readOnly()}, nil
+}
+
+func (d *device) superblock() (superblock.Info, error) {
+	size, err := d.nonZeroSize()
+	if err != nil {
+		return superblock.Info{}, err
+	}
+	head := alignedBuffer(min(superblock.HeadSize, size))
+	if err := d.read(head, 0); err != nil {
+		return superblock.Info{}, err
+	}
+	return superblock.Parse(head), nil
+}
+
+// nonZeroSize refuses the size that a device has once its storage is gone.
+func (d *device) nonZeroSize() (int64, error) {
+	size, err := d.size()
+	if err == nil && size == 0 {
+		err = volume.Errorf(volume.ErrUnavailable, "%s has a size of zero: check that its storage is still there", d.Path)
+	}
+	return size, err
+}
+
+// usedRegions returns those of the telling regions that are not all zeros.
+func (d *device) usedRegions(ctx context.Context) ([]superblock.Region, error) {
+	size, err := d.nonZeroSize()
+	if err != nil {
+		return nil, err
+	}
+	var used []superblock.Region
+	var buffer []byte
+	for _, region := range superblock.Regions(size) {
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+		if int64(len(buffer)) < region.Length {
+			buffer = alignedBuffer(region.Length)
+		}
+		data := buffer[:region.Length]
+		if err := d.read(data, region.Offset); err != nil {
+			return nil, err
+		}
+		if bytes.Count(data, []byte{0}) != len(data) {
+			used = append(used, region)
+		}
+	}
+	return used, nil
+}
+
+func (d *device) read(data []byte, offset int64) error {
+	_, err := d.file.ReadAt(data, offset)
+	if errors.Is(err, io.EOF) {
+		err = io.ErrUnexpectedEOF
+	}
+	if err != nil {
+		return volume.Errorf(volume.ErrUnavailable, "cannot tell what %s holds: %w", d.Path, err)
+	}
+	return nil
+}
+
+// alignedBuffer returns zeroed memory that suits O_DIRECT.
+func alignedBuffer(size int64) []byte {
+	const align = 4096
+	buffer := make([]byte, size+align)
+	skip := -uintptr(unsafe.Pointer(&buffer[0])) % align
+	return buffer[skip:][:size]
+}

@@ -1,0 +1,148 @@
+package loop
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berth-volumes/berth/pkg/volume"
+	"github.com/berth-volumes/berth/util/loopdev"
+)
+
+// Provision implements [volume.Provisioner]. The image is a sparse file.
+func (p *Plugin) Provision(ctx context.Context, req volume.ProvisionRequest) (volume.Volume, error) {
+	path, err := p.volumes().create(req.Tags, func(image *os.File) error {
+		size, err := roundSize(req.Size)
+		if err == nil {
+			err = p.checkRoom(p.config.Dir, size)
+		}
+		switch {
+		case err != nil:
+		case req.Snapshot != nil:
+			err = restore(ctx, image, *req.Snapshot)
+		case req.Clone != nil:
+			err = p.copyVolume(ctx, image, *req.Clone, req.CloneDevice)
+		}
+		if err != nil {
+			return err
+		}
+		_, err = growFile(image, size)
+		return err
+	})
+	if err != nil {
+		return volume.Volume{}, err
+	}
+	return describe(path)
+}
+
+// roundSize rounds up to whole blocks of any filesystem.
+func roundSize(size int64) (int64, error) {
+	const unit, limit = 4096, 1 << 60
+	if size <= 0 || size > limit {
+		return 0, volume.Errorf(volume.ErrInvalid, "an image cannot have %d bytes: give a size such as 1Gi", size)
+	}
+	return (size + unit - 1) &^ (unit - 1), nil
+}
+
+// growFile makes a file at least size bytes long, and returns its device's size.
+func growFile(file *os.File, size int64) (int64, error) {
+	if has, err := deviceSize(file); err != nil || has >= size {
+		return has, err
+	}
+	return size, file.Truncate(size)
+}
+
+// checkRoom refuses what could never be filled, since a disk that fills up
+// under an image shows as I/O errors inside the volume.
+func (p *Plugin) checkRoom(dir string, size int64) error {
+	room, err := capacityOf(dir)
+	if err != nil || p.config.Overcommit || room.Unlimited || size <= room.Available {
+		return err
+	}
+	return volume.Errorf(volume.ErrNoSpace, "no space for %dMi in %s, which has %dMi free: free some, ask for less, or set `overcommit: true` for the plugin",
+		(size+1<<20-1)>>20, dir, room.Available>>20)
+}
+
+// Capacity implements [volume.CapacityReporter]. It is the free space of the
+// images' filesystem, which the holes in sparse images do not count against.
+func (p *Plugin) Capacity(context.Context, volume.CapacityRequest) (volume.Capacity, error) {
+	return capacityOf(nearestDir(p.config.Dir))
+}
+
+func capacityOf(dir string) (volume.Capacity, error) {
+	var usage unix.Statfs_t
+	if err := unix.Statfs(dir, &usage); err != nil {
+		return volume.Capacity{}, classify(&fs.PathError{Op: "statfs", Path: dir, Err: err})
+	}
+	unit := uint64(usage.Frsize)
+	return volume.Capacity{Available: int64(usage.Bavail * unit), Total: int64(usage.Blocks * unit), Unlimited: usage.Blocks == 0}, nil
+}
+
+// Delete implements [volume.Deleter]. It refuses an image that is attached.
+func (p *Plugin) Delete(ctx context.Context, req volume.DeleteRequest) error {
+	return deleteImage(ctx, p.volumes(), req.Volume)
+}
+
+func deleteImage(ctx context.Context, in store, vol volume.Volume) (err error) {
+	if vol.Handle == "" {
+		if vol.Handle, err = in.find(vol.Tags.Token); err != nil || vol.Handle == "" {
+			return err
+		}
+	}
+	switch image, err := openVolume(vol, os.O_RDONLY); {
+	case err == nil:
+		defer release(image)
+		if err := hold(ctx, image, use{alone: true, writes: true}); errors.Is(err, errHeld) {
+			return volume.Errorf(volume.ErrInUse, "%w: release it there first", err)
+		} else if err != nil {
+			return err
+		}
+	case !errors.Is(err, volume.ErrNotFound):
+		return err
+	}
+	return remove(vol.Handle, cmp.Or(vol.Tags.Token, readTags(vol.Handle).Token))
+}
+
+// Expand implements [volume.Expander].
+func (p *Plugin) Expand(_ context.Context, req volume.ExpandRequest) (volume.ExpandResult, error) {
+	if req.Volume.Access.ReadOnly() {
+		return volume.ExpandResult{}, volume.Errorf(volume.ErrUnsupported, "a %s volume is never written, so it cannot grow: import it with an access mode that writes", req.Volume.Access)
+	}
+	size, err := roundSize(req.Size)
+	if err != nil {
+		return volume.ExpandResult{}, err
+	}
+	image, err := openVolume(req.Volume, os.O_RDWR)
+	if err != nil {
+		return volume.ExpandResult{}, err
+	}
+	defer image.Close()
+	has, err := deviceSize(image)
+	if err == nil && size > has {
+		err = p.checkRoom(filepath.Dir(req.Volume.Handle), size-has)
+	}
+	if err == nil {
+		size, err = growFile(image, size)
+	}
+	if err != nil {
+		return volume.ExpandResult{}, classify(err)
+	}
+	return volume.ExpandResult{Size: size}, image.Sync()
+}
+
+// ExpandNode implements [volume.NodeExpander].
+func (p *Plugin) ExpandNode(ctx context.Context, req volume.ExpandNodeRequest) error {
+	device, err := p.recorded(req.Volume, req.Device)
+	if err == nil {
+		err = device.Refresh()
+	}
+	if err != nil && !errors.Is(err, loopdev.ErrNotAttached) { // the mounter reports that
+		return err
+	}
+	return p.Mounter.ExpandNode(ctx, req)
+}
