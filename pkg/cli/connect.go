@@ -1,0 +1,199 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/berth-volumes/berth/pkg/client"
+	"github.com/berth-volumes/berth/pkg/manager"
+	"github.com/berth-volumes/berth/pkg/volume"
+)
+
+// closeGrace is how long cancelled work gets to undo itself before the command
+// exits and leaves that to recovery.
+const closeGrace = 15 * time.Second
+
+// service is what commands work on: a manager of their own, or an agent's.
+type service interface {
+	Provision(context.Context, manager.ProvisionRequest) (manager.Volume, error)
+	Import(context.Context, manager.ImportRequest) (manager.Volume, error)
+	SetUp(context.Context, manager.SetUpRequest) (volume.Mount, error)
+	TearDown(context.Context, manager.TearDownRequest) (manager.ReleaseResult, error)
+	Drain(context.Context, manager.DrainRequest) (manager.ReleaseResult, error)
+	Delete(context.Context, manager.DeleteRequest) (manager.DeleteResult, error)
+	Forget(context.Context, manager.ForgetRequest) (manager.ForgetResult, error)
+	Wipe(context.Context, manager.WipeRequest) (manager.Volume, error)
+	Repair(context.Context, manager.RepairRequest) (manager.RepairResult, error)
+	Expand(context.Context, manager.ExpandRequest) (manager.Volume, error)
+	Detach(context.Context, manager.DetachRequest) (manager.Volume, error)
+	CreateSnapshot(context.Context, manager.CreateSnapshotRequest) (manager.Snapshot, error)
+	DeleteSnapshot(context.Context, manager.DeleteSnapshotRequest) (manager.DeleteResult, error)
+	ListSnapshots(context.Context, manager.ListSnapshotsRequest) (manager.ListSnapshotsResult, error)
+	Get(context.Context, manager.GetRequest) (manager.Volume, error)
+	List(context.Context, manager.ListRequest) (manager.ListResult, error)
+	ListClaims(context.Context, manager.ListClaimsRequest) (manager.ListClaimsResult, error)
+	Discover(context.Context, manager.DiscoverRequest) (manager.DiscoverResult, error)
+	Capacity(context.Context, manager.CapacityRequest) (manager.CapacityResult, error)
+	ListPlugins(context.Context, manager.ListPluginsRequest) (manager.ListPluginsResult, error)
+	Recover(context.Context, manager.RecoverRequest) (manager.RecoverResult, error)
+	Node() string
+	Close() error
+}
+
+// socketPath is where the root's agent listens.
+func (a *app) socketPath() string { return filepath.Join(a.root, "berth.sock") }
+
+// call makes one request. If watched names a volume, a terminal shows its progress.
+func call[Req, Res any](ctx context.Context, a *app, watched string, method func(service, context.Context, Req) (Res, error), req Req) (res Res, err error) {
+	err = a.use(ctx, func(ctx context.Context, s service) (err error) {
+		defer a.showProgress(ctx, s, watched)()
+		res, err = method(s, ctx, req)
+		return err
+	})
+	return res, err
+}
+
+// use runs work on the agent, or else on the root itself, which is locked
+// meanwhile: print afterwards, so that a slow reader holds up nobody.
+func (a *app) use(ctx context.Context, work func(context.Context, service) error) error {
+	return a.bounded(ctx, func(ctx context.Context) error {
+		s, err := a.awaitTurn(ctx)
+		if err != nil {
+			return err
+		}
+		return cmp.Or(work(ctx, s), a.leave(s))
+	})
+}
+
+// bounded runs work until --timeout or the first signal to stop. A second
+// signal kills the process.
+func (a *app) bounded(ctx context.Context, work func(context.Context) error) error {
+	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	context.AfterFunc(ctx, stop)
+	if a.timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, a.timeout)
+		defer cancel()
+	}
+	err := work(ctx)
+	// By the clock, for an agent may notice the deadline first.
+	switch deadline, ok := ctx.Deadline(); {
+	case err == nil:
+		return nil
+	case ok && !time.Now().Before(deadline):
+		return reword(err, context.DeadlineExceeded, fmt.Sprint("timed out after ", a.timeout))
+	case ctx.Err() != nil:
+		return reword(err, context.Canceled, "interrupted")
+	}
+	return err
+}
+
+// reword puts a context's error in the user's terms.
+func reword(err, jargon error, plain string) error {
+	text := strings.ReplaceAll(err.Error(), jargon.Error(), plain)
+	if !strings.Contains(text, plain) {
+		text = plain + ": " + text
+	}
+	return errors.New(text)
+}
+
+// awaitTurn connects once the root is free or has an agent.
+func (a *app) awaitTurn(ctx context.Context) (service, error) {
+	line := a.statusLine()
+	defer line.clear()
+	for delay := 2 * time.Millisecond; ; delay = min(2*delay, 50*time.Millisecond) {
+		s, err := a.connect(ctx)
+		if !errors.Is(err, volume.ErrInUse) {
+			return s, err
+		}
+		line.show("waiting for another berth command")
+		if err := sleep(ctx, delay/2+rand.N(delay)); err != nil {
+			return nil, fmt.Errorf("%w while another process had %s: try again, or run 'berth agent' so that commands need not take turns", err, a.root)
+		}
+	}
+}
+
+// connect does not wait: it returns ErrInUse if another command has the root.
+func (a *app) connect(ctx context.Context) (service, error) {
+	switch agent, err := a.dialAgent(ctx); {
+	case err == nil:
+		return agent, nil
+	case !errors.Is(err, client.ErrNoAgent):
+		return nil, err
+	}
+	file, err := a.loadConfig()
+	if err != nil {
+		return nil, err
+	}
+	c, done, err := a.managerConfig(file)
+	if err != nil {
+		return nil, err
+	}
+	c.NoWait = true
+	m, err := manager.Open(ctx, c)
+	if err != nil {
+		done()
+		return nil, notTheCall{err}
+	}
+	return ownManager{m, done}, nil
+}
+
+func (a *app) dialAgent(ctx context.Context) (*client.Client, error) {
+	return client.Open(ctx, client.Config{Address: a.socketPath()})
+}
+
+type ownManager struct {
+	*manager.Manager
+	done func()
+}
+
+func (m ownManager) Close() error {
+	defer m.done()
+	return m.Manager.Close()
+}
+
+// leave closes s, but does not wait for ever on a plugin that hangs.
+func (a *app) leave(s service) error {
+	closed := make(chan error, 1)
+	go func() { closed <- s.Close() }()
+	select {
+	case err := <-closed:
+		return err
+	case <-time.After(closeGrace):
+		a.warn("a plugin's call has not ended: 'berth recover' will finish or undo its work")
+		return nil
+	}
+}
+
+// alone runs work that needs the root to itself.
+func (a *app) alone(ctx context.Context, work func(context.Context, manager.Config) error) error {
+	return a.bounded(ctx, func(ctx context.Context) error {
+		if agent, err := a.dialAgent(ctx); err == nil {
+			_ = agent.Close()
+			return fmt.Errorf("an agent has %s: stop it first, which disturbs no mount", a.root)
+		}
+		if err := a.configured(func(c manager.Config) error { return work(ctx, c) }); err != nil {
+			return notTheCall{err}
+		}
+		return nil
+	})
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(d):
+		return nil
+	}
+}

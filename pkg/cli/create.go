@@ -1,0 +1,116 @@
+package cli
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berth-volumes/berth/pkg/manager"
+)
+
+func (a *app) createCommand() *cobra.Command {
+	var req manager.ProvisionRequest
+	cmd := &cobra.Command{
+		Use:   "create NAME",
+		Short: "Make a volume",
+		Long:  "Make a volume. It is formatted at its first mount. The same request again succeeds.",
+		Example: `  berth create db --size 1Gi
+  berth create logs --class fast --fs xfs
+  berth create db-copy --clone db`,
+		Args:              operands,
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			req.Name = args[0]
+			v, err := call(cmd.Context(), a, req.Name, service.Provision, req)
+			if err != nil {
+				return err
+			}
+			return a.report(v, "created %s", summary(v))
+		},
+	}
+	flags := cmd.Flags()
+	sizeFlag(flags, &req.Size, "`SIZE`, such as 512Mi or 10Gi (default the source's or the class's)")
+	volumeFlags(flags, &req.Class, &req.Plugin, &req.Options)
+	flags.StringVar(&req.FromSnapshot, "from-snapshot", "", "start with the contents of `SNAPSHOT`")
+	flags.StringVar(&req.Clone, "clone", "", "start with the contents of `VOLUME`")
+	return cmd
+}
+
+func (a *app) importCommand() *cobra.Command {
+	var req manager.ImportRequest
+	cmd := &cobra.Command{
+		Use:   "import NAME --handle HANDLE",
+		Short: "Adopt a volume that a backend already has",
+		Long: `Check that a backend has a volume, and adopt it. Berth never formats it without
+--format-if-blank, and never deletes it without --own.`,
+		Example: `  berth import old --plugin loop --handle ./disk.img
+  berth import db --plugin ceph --handle rbd/db --own`,
+		Args:              operands,
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if req.Name = args[0]; req.Handle == "" {
+				return wrongCall("--handle is required: 'berth discover' lists the handles that backends have")
+			}
+			v, err := call(cmd.Context(), a, req.Name, service.Import, req)
+			switch {
+			case err != nil:
+				return err
+			case req.DryRun:
+				return a.report(v, "would import %s", summary(v))
+			}
+			return a.report(v, "imported %s", summary(v))
+		},
+	}
+	flags := cmd.Flags()
+	parsedFlag(flags, &req.Handle, resolveHandle, "handle", "the backend's `HANDLE`: an image file, POOL/IMAGE, a Cinder id or a CSI volume id")
+	volumeFlags(flags, &req.Class, &req.Plugin, &req.Options)
+	sizeFlag(flags, &req.Size, "`SIZE` to record, if the backend does not tell it")
+	pairsFlag(flags, &req.Context, "context", "`KEY=VALUE` of a CSI volume's context (repeatable)")
+	flags.BoolVar(&req.FormatIfBlank, "format-if-blank", false, "format it at the first mount, if it proves to be all zeros")
+	flags.BoolVar(&req.Own, "own", false, "let 'berth delete' destroy it")
+	flags.BoolVar(&req.DryRun, "dry-run", false, "check everything and record nothing")
+	return cmd
+}
+
+// resolveHandle makes a handle absolute if it is evidently a path. Others that
+// look like one, such as POOL/IMAGE, stay as they are.
+func resolveHandle(handle string) (string, error) {
+	info, err := os.Stat(handle)
+	isFile := err == nil && info.Mode().IsRegular()
+	if !filepath.IsAbs(handle) && (isFile || strings.HasPrefix(handle, "./") || strings.HasPrefix(handle, "../")) {
+		return filepath.Abs(handle)
+	}
+	return handle, nil
+}
+
+func (a *app) expandCommand() *cobra.Command {
+	var req manager.ExpandRequest
+	cmd := &cobra.Command{
+		Use:               "expand NAME --size SIZE",
+		Short:             "Grow a volume and its filesystem",
+		Example:           "  berth expand db --size 2Gi",
+		Args:              operands,
+		ValidArgsFunction: a.completeVolume,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			req.Volume = args[0]
+			v, err := call(cmd.Context(), a, req.Volume, service.Expand, req)
+			if err != nil {
+				return err
+			}
+			return a.report(v, "expanded %s", summary(v))
+		},
+	}
+	sizeFlag(cmd.Flags(), &req.Size, "the new `SIZE`, such as 2Gi")
+	require(cmd, "size")
+	return cmd
+}
+
+// summary is "db (1Gi, plugin loop)".
+func summary(v manager.Volume) string {
+	if v.Size == 0 {
+		return v.Name + " (plugin " + v.Plugin + ")"
+	}
+	return v.Name + " (" + sizeCell(v.Size) + ", plugin " + v.Plugin + ")"
+}

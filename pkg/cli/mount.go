@@ -1,0 +1,69 @@
+package cli
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/berth-volumes/berth/pkg/manager"
+	"github.com/berth-volumes/berth/util/fileperm"
+)
+
+func (a *app) mountCommand() *cobra.Command {
+	var req manager.SetUpRequest
+	cmd := &cobra.Command{
+		Use:   "mount NAME --workload ID",
+		Short: "Mount a volume for a workload, and print the path",
+		Long: `Mount a volume for a workload, and print the path. The claim lasts until
+'berth unmount', also across reboots. The same claim again succeeds.`,
+		Example: `  cd "$(berth mount db --workload web-1)"
+  berth mount db --workload pg --target /srv/pg --sub-path data --owner 70:70 --mode 0700`,
+		Args:              operands,
+		ValidArgsFunction: a.completeVolume,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if req.Volume = args[0]; req.Force && !req.TakeOver {
+				return wrongCall("--force goes with --take-over")
+			}
+			mount, err := call(cmd.Context(), a, req.Volume, service.SetUp, req)
+			switch {
+			case err != nil:
+				return err
+			case a.json:
+				return a.printJSON(mount)
+			}
+			_, err = fmt.Fprintln(a.stdout, mount.Path) // unescaped: scripts use it
+			return err
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&req.Workload, "workload", "", "`ID` of the workload that uses it")
+	flags.StringVar(&req.Name, "name", "", "`NAME` of the claim, if a workload has several of one volume (default the volume's)")
+	flags.BoolVar(&req.ReadOnly, "read-only", false, "allow no writes through this mount")
+	pathFlag(flags, &req.Target, "target", "mount at `PATH`, which must be empty or missing (default under the root)")
+	claimFlags(flags, &req)
+	parsedFlag(flags, &req.Until, parseLifetime, "until", "keep the claim until `WHEN`: released or reboot (default released)")
+	flags.BoolVar(&req.TakeOver, "take-over", false, "take the volume from another node, fencing that node first")
+	flags.BoolVar(&req.Force, "force", false, "take it over even if the node cannot be fenced, or is alive and using it")
+	require(cmd, "workload")
+	return cmd
+}
+
+// claimFlags are those that mount and run share.
+func claimFlags(flags *pflag.FlagSet, req *manager.SetUpRequest) {
+	directoryFlags(flags, &req.SubPath, &req.Owner, &req.Mode)
+	parsedFlag(flags, &req.FSGroup, pointer(fileperm.ParseID), "fs-group", "let the group `GID` read and write all of the volume")
+	flags.StringVar(&req.SELinuxLabel, "selinux-label", "", "mount with the SELinux `CONTEXT`")
+	pairsFlag(flags, &req.Labels, "label", "note `KEY=VALUE` on the claim (repeatable)")
+}
+
+func parseLifetime(text string) (manager.Lifetime, error) {
+	switch strings.ToLower(text) {
+	case "released":
+		return manager.UntilReleased, nil
+	case "reboot":
+		return manager.UntilReboot, nil
+	}
+	return "", fmt.Errorf("%.40q does not end a claim: use released or reboot, or 'berth run' to tie it to a command", text)
+}

@@ -1,0 +1,88 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"time"
+
+	"golang.org/x/term"
+
+	"github.com/berth-volumes/berth/pkg/manager"
+)
+
+const (
+	// quietTime is how long work runs before it is worth a status line.
+	quietTime    = 500 * time.Millisecond
+	pollInterval = 200 * time.Millisecond
+)
+
+// statusLine is a line on a terminal that is written over.
+type statusLine struct {
+	terminal *os.File // nil if standard error is something else
+	start    time.Time
+	shown    bool
+}
+
+func (a *app) statusLine() *statusLine {
+	line := &statusLine{start: time.Now()}
+	if file, ok := a.stderr.(*os.File); ok && term.IsTerminal(int(file.Fd())) && os.Getenv("TERM") != "dumb" && a.log == nil {
+		line.terminal = file
+	}
+	return line
+}
+
+func (l *statusLine) show(text string) {
+	elapsed := time.Since(l.start)
+	if l.terminal == nil || elapsed < quietTime {
+		return
+	}
+	width, _, _ := term.GetSize(int(l.terminal.Fd()))
+	fmt.Fprintf(l.terminal, "\r%.*s\x1b[K", cmp.Or(width, 80)-1, fmt.Sprintf("%s (%v)", escape(text), elapsed.Round(time.Second)))
+	l.shown = true
+}
+
+func (l *statusLine) clear() {
+	if l.shown {
+		fmt.Fprint(l.terminal, "\r\x1b[K")
+	}
+}
+
+// showProgress follows a volume's step on a terminal, until stop is called.
+func (a *app) showProgress(ctx context.Context, s service, name string) (stop func()) {
+	line := a.statusLine()
+	if line.terminal == nil {
+		return func() {}
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	stopped := make(chan struct{})
+	go func() {
+		defer close(stopped)
+		defer line.clear()
+		for sleep(ctx, pollInterval) == nil {
+			text := "working"
+			if name != "" {
+				if v, err := s.Get(ctx, manager.GetRequest{Volume: name}); err == nil && v.Step != nil {
+					text = name + ": " + describeStep(*v.Step)
+				}
+			}
+			line.show(text)
+		}
+	}()
+	return func() {
+		cancel()
+		<-stopped
+	}
+}
+
+func describeStep(step manager.Step) string {
+	text := cmp.Or(step.Progress.Work, step.Name)
+	switch p := step.Progress; {
+	case p.Total > 0:
+		return fmt.Sprintf("%s %.0f%%", text, 100*float64(p.Done)/float64(p.Total))
+	case p.Done > 0:
+		return fmt.Sprintf("%s, %d so far", text, p.Done)
+	}
+	return text
+}

@@ -1,0 +1,110 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berth-volumes/berth/pkg/manager"
+	"github.com/berth-volumes/berth/pkg/volume"
+)
+
+const retryInterval = 500 * time.Millisecond
+
+func (a *app) unmountCommand() *cobra.Command {
+	var req manager.TearDownRequest
+	var wait bool
+	cmd := &cobra.Command{
+		Use:     "unmount [NAME] --workload ID",
+		Aliases: []string{"umount"},
+		Short:   "Release a workload's claims of one volume, or of all",
+		Long: `Release a workload's claims of one volume, or of all. None there is a success.
+A volume is detached after its last claim, once nothing else has it open.`,
+		Example: `  berth unmount db --workload web-1
+  berth unmount --workload web-1 --wait --timeout 1m`,
+		Args:              operands,
+		ValidArgsFunction: a.completeVolume,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			req.Volume = optional(args)
+			res, err := a.release(cmd.Context(), wait, func(ctx context.Context) (manager.ReleaseResult, error) {
+				return call(ctx, a, req.Volume, service.TearDown, req)
+			})
+			if err != nil {
+				return err
+			}
+			return a.reportReleased(res)
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&req.Workload, "workload", "", "`ID` of the workload")
+	flags.StringVar(&req.Name, "name", "", "release only the claim of this `NAME`")
+	flags.BoolVar(&wait, "wait", false, "keep trying until the release is complete")
+	require(cmd, "workload")
+	return cmd
+}
+
+func (a *app) drainCommand() *cobra.Command {
+	var req manager.DrainRequest
+	var wait bool
+	cmd := &cobra.Command{
+		Use:   "drain",
+		Short: "Release every volume on this node",
+		Long:  "Release every claim on this node and detach every volume. The status is 1 if one stays attached.",
+		Example: `  berth drain --wait --timeout 2m
+  berth drain --keep-claims`,
+		Args: operands,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			res, err := a.release(cmd.Context(), wait, func(ctx context.Context) (manager.ReleaseResult, error) {
+				return call(ctx, a, "", service.Drain, req)
+			})
+			if err != nil {
+				return err
+			}
+			return errors.Join(a.reportReleased(res), failIf(len(res.Releasing) > 0))
+		},
+	}
+	cmd.Flags().BoolVar(&req.KeepClaims, "keep-claims", false, "keep the claims for 'berth recover' to restore, as for a shutdown")
+	cmd.Flags().BoolVar(&wait, "wait", false, "keep trying until every volume is detached")
+	return cmd
+}
+
+// release calls attempt, and with wait repeats it until nothing is left. It
+// does not ask the manager to wait, which would keep the root locked against
+// the very command that can end the wait.
+func (a *app) release(ctx context.Context, wait bool, attempt func(context.Context) (manager.ReleaseResult, error)) (total manager.ReleaseResult, err error) {
+	if !wait {
+		return attempt(ctx)
+	}
+	line := a.statusLine()
+	defer line.clear()
+	err = a.bounded(ctx, func(ctx context.Context) error {
+		var obstacle error
+		for {
+			res, err := attempt(ctx)
+			total.Released += res.Released
+			switch {
+			case err != nil && obstacle != nil && ctx.Err() != nil:
+				return obstacle
+			case errors.Is(err, volume.ErrInUse):
+				obstacle = err
+			case err != nil || len(res.Releasing) == 0:
+				return err
+			default:
+				obstacle = fmt.Errorf("%s is still releasing: %s", res.Releasing[0].Name, res.Releasing[0].Error)
+			}
+			line.show(obstacle.Error())
+			if sleep(ctx, retryInterval) != nil {
+				return obstacle
+			}
+		}
+	})
+	return total, err
+}
+
+func (a *app) reportReleased(res manager.ReleaseResult) error {
+	a.warnEach("is still releasing", res.Releasing)
+	return a.report(res, "released %s", count(res.Released, "claim"))
+}
