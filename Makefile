@@ -8,7 +8,8 @@ GO ?= $(or $(shell PATH="$(PATH)" command -v go),go)
 TAGS ?= $$(GO=$(GO) hack/ceph-tags.sh)
 
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo env "PATH=$(PATH)" "CI=$(CI)")
-AS_ROOT := $(if $(SUDO),-exec '$(SUDO)')
+# Builds as the user and runs as root, with one bin/berth for all suites.
+TEST_AS_ROOT = $(GO) test -count=1 -exec '$(SUDO) env "BERTH_TEST_BINARY=$(CURDIR)/bin/berth"'
 
 UNIT = $$($(GO) list ./... | grep -v '/berth/test/')
 SUITE ?= $(notdir $(wildcard test/backend/*))
@@ -27,17 +28,18 @@ demo: build
 	@$(SUDO) hack/demo.sh bin/berth
 
 # Unit tests, then the suites on real loop devices.
-test:
+test: build
 	@hack/deps.sh demo test
 	$(GO) test -race $(UNIT)
-	$(GO) test $(AS_ROOT) -count=1 ./test/...
+	$(TEST_AS_ROOT) ./test/...
 
 # The suites on real Ceph, OpenStack, CSI drivers, etcd and container engines.
 # SUITE=NAME picks from test/backend.
 test-backends:
 	@hack/deps.sh demo test $(SUITE)
+	@$(MAKE) --no-print-directory build
 	$(GO) test -tags "$(TAGS)" ./plugins/...
-	$(GO) test $(AS_ROOT) -count=1 -p 1 -timeout 20m -tags "backends,$(TAGS)" $(SUITE:%=./test/backend/%/...)
+	$(TEST_AS_ROOT) -p 1 -timeout 20m -tags "backends,$(TAGS)" $(SUITE:%=./test/backend/%/...)
 
 # Once with every build tag and once with none, so that no file is left out.
 lint: $(LINTER)
@@ -52,9 +54,9 @@ $(LINTER): hack/golangci-lint/go.mod hack/golangci-lint/go.sum
 	$(GO) -C hack/golangci-lint build -o $(CURDIR)/$@ github.com/golangci/golangci-lint/v2/cmd/golangci-lint
 
 # The benchmarks that need no backend. BENCH=REGEXP picks among them.
-bench:
+bench: build
 	@hack/deps.sh demo test
-	$(GO) test $(AS_ROOT) -p 1 -timeout 60m -run '^$$' -bench '$(BENCH)' ./...
+	$(TEST_AS_ROOT) -p 1 -timeout 60m -run '^$$' -bench '$(BENCH)' ./...
 
 clean:
 	rm -rf bin dist
