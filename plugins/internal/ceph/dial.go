@@ -1,0 +1,118 @@
+package ceph
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"net"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/berth-volumes/berth/pkg/volume"
+)
+
+type option struct{ name, value string }
+
+// Dial connects to a cluster. The timeout bounds that, and each later request.
+func Dial(login Login, timeout time.Duration) (*Client, error) {
+	return dial(login, timeout, option{"rados_osd_op_timeout", seconds(timeout)})
+}
+
+// DialForIO connects for a block device. Its reads and writes wait out an
+// outage, as a failed one would damage the filesystem above.
+func DialForIO(login Login, timeout time.Duration) (*Client, error) {
+	return dial(login, timeout,
+		// The page cache is above. With a second one, writes succeed that cannot be stored.
+		option{"rbd_cache", "false"},
+		// A punched hole must read as zeros, however small it is.
+		option{"rbd_skip_partial_discard", "false"})
+}
+
+func dial(login Login, timeout time.Duration, more ...option) (*Client, error) {
+	monitors, err := ParseMonitors(strings.Join(login.Monitors, ","))
+	if err != nil {
+		return nil, err
+	}
+	if len(monitors) == 0 {
+		return nil, volume.Errorf(volume.ErrInvalid, "no Ceph monitor is known: set monitors for the plugin or the volume")
+	}
+	if login.User, err = ParseUser(login.User); err != nil {
+		return nil, err
+	}
+	options := append([]option{
+		{"mon_host", strings.Join(monitors, ",")},
+		{"keyring", "/dev/null"},
+		{"client_mount_timeout", seconds(timeout)},
+		{"rados_mon_op_timeout", seconds(timeout)},
+		// Fetching the configuration first retries ten times, each for the whole timeout.
+		{"no_mon_config", "true"},
+		{"log_to_stderr", "false"},
+		{"err_to_stderr", "false"},
+		{"rbd_move_parent_to_trash_on_remove", "true"},
+	}, more...)
+	if login.Key != "" {
+		options = append(options, option{"key", string(login.Key)})
+	}
+	lib, err := connect(login.User, options)
+	if err != nil {
+		return nil, whyNoConnection(err, login, monitors)
+	}
+	return &Client{library: lib}, nil
+}
+
+func seconds(d time.Duration) string { return strconv.Itoa(int(math.Ceil(d.Seconds()))) }
+
+// whyNoConnection tells a dead monitor from a wrong key, which librados may not.
+func whyNoConnection(err error, login Login, monitors []string) error {
+	var errno syscall.Errno
+	if !errors.As(err, &errno) {
+		return err
+	}
+	list := strings.Join(monitors, ", ")
+	switch {
+	case !anyAnswers(monitors):
+		return volume.Errorf(volume.ErrUnavailable, "no Ceph monitor answers at %s: check the addresses and the network", list)
+	case login.Key == "" && errno != syscall.ETIMEDOUT:
+		return volume.Errorf(volume.ErrInvalid, "the Ceph cluster wants a key for client.%s: name a secret or a keyring", login.User)
+	case errno == syscall.EACCES || errno == syscall.EPERM:
+		return volume.Errorf(volume.ErrInvalid, "the Ceph cluster refuses the key of client.%s: check the user and its secret", login.User)
+	case errno == syscall.ETIMEDOUT:
+		return volume.Errorf(volume.ErrUnavailable, "the Ceph monitors at %s answer but do not admit client.%s: its key is wrong, or they have no quorum", list, login.User)
+	}
+	return fmt.Errorf("connecting to the Ceph monitors at %s: %w", list, err)
+}
+
+// anyAnswers reports whether some monitor greets a new connection.
+func anyAnswers(monitors []string) bool {
+	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
+	defer cancel()
+	var addresses []string
+	for _, monitor := range monitors {
+		addresses = append(addresses, endpoints(monitor)...)
+	}
+	answers := make(chan bool, len(addresses))
+	for _, address := range addresses {
+		go func() { answers <- greets(ctx, address) }()
+	}
+	for range addresses {
+		if <-answers {
+			return true
+		}
+	}
+	return false
+}
+
+func greets(ctx context.Context, address string) bool {
+	conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+	if err != nil {
+		return false
+	}
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	banner := make([]byte, len("ceph"))
+	n, _ := conn.Read(banner)
+	return string(banner[:n]) == "ceph"
+}

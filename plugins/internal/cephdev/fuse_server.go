@@ -1,0 +1,110 @@
+package cephdev
+
+import (
+	"encoding/json"
+	"fmt"
+	"log"
+	"os"
+	"os/signal"
+	"strconv"
+	"time"
+
+	"github.com/hanwen/go-fuse/v2/fs"
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+
+	"github.com/berth-volumes/berth/plugins/internal/ceph"
+)
+
+// runServer is the serving process. It returns the exit status.
+func runServer() int {
+	// It must outlast the filesystem above it, also when the machine shuts down.
+	signal.Ignore(unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGPIPE)
+	_ = writeAttribute("/proc/self/oom_score_adj", "-1000")
+	_ = writeAttribute("/proc/self/comm", serverName)
+	closeInherited()
+
+	reports := json.NewEncoder(os.Stdout)
+	if err := serve(json.NewDecoder(os.Stdin), reports); err != nil {
+		log.Print(err)
+		_ = reports.Encode(serverReport{Error: err.Error()}) // the starter may be gone
+		return 1
+	}
+	return 0
+}
+
+// closeInherited closes what the starter's own parent left open, such as a
+// shell's lock or pipe. Whatever this process opened is close-on-exec.
+func closeInherited() {
+	entries, _ := os.ReadDir("/proc/self/fd")
+	for _, entry := range entries {
+		fd, _ := strconv.Atoi(entry.Name())
+		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); fd > connectionFD && err == nil && flags&unix.FD_CLOEXEC == 0 {
+			_ = unix.Close(fd)
+		}
+	}
+}
+
+func serve(orders *json.Decoder, reports *json.Encoder) error {
+	var o serverOrder
+	if err := orders.Decode(&o); err != nil {
+		return fmt.Errorf("reading the order: %w", err)
+	}
+	if err := unix.FcntlFlock(uintptr(unix.Stderr), unix.F_SETLKW, &unix.Flock_t{Type: unix.F_WRLCK}); err != nil {
+		return fmt.Errorf("locking the log: %w", err)
+	}
+	client, err := ceph.DialForIO(o.Login, o.Timeout)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	if err := reports.Encode(serverReport{Address: client.Address()}); err != nil {
+		return err
+	}
+	if err := orders.Decode(new(bool)); err != nil {
+		return fmt.Errorf("waiting for the image's lock: %w", err)
+	}
+
+	file := &imageFile{readOnly: o.ReadOnly, open: func() (ceph.Disk, error) { return client.Open(o.Image.Image, o.ReadOnly) }}
+	defer file.close()
+	if err := file.refresh(); err != nil {
+		return err
+	}
+	refreshes := make(chan os.Signal, 1)
+	signal.Notify(refreshes, refreshSignal)
+	server, err := newServer(&directory{name: fileName(o.order, client.Address()), file: file})
+	if err != nil {
+		return err
+	}
+	ended := make(chan struct{})
+	go func() {
+		server.Serve()
+		close(ended)
+	}()
+	_ = reports.Encode(serverReport{}) // if the starter is gone, so is the filesystem
+	for {
+		select {
+		case <-ended:
+			return nil
+		case <-refreshes:
+			if err := file.refresh(); err != nil {
+				log.Print("reading the image's size: ", err)
+			}
+		}
+	}
+}
+
+func newServer(root fs.InodeEmbedder) (*fuse.Server, error) {
+	options := &fs.Options{
+		AttrTimeout: new(time.Duration(0)),
+		MountOptions: fuse.MountOptions{
+			MaxWrite:      1 << 20,
+			MaxBackground: 64,
+			DisableSplice: true,
+			DisableXAttrs: true,
+			// Lets the loop device keep many requests in flight.
+			ExtraCapabilities: fuse.CAP_ASYNC_DIO,
+		},
+	}
+	return fuse.NewServer(fs.NewNodeFS(root, options), fmt.Sprintf("/dev/fd/%d", connectionFD), &options.MountOptions)
+}

@@ -1,0 +1,46 @@
+package rbd
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/berth-volumes/berth/pkg/volume"
+	"github.com/berth-volumes/berth/plugins/internal/cephdev"
+)
+
+func (p *Plugin) target(v volume.Volume) (cephdev.Target, error) {
+	at, err := p.locate(v)
+	return cephdev.Target{
+		ID:       cmp.Or(v.Identity, v.Handle),
+		Image:    at.image,
+		Identity: at.identity,
+		Login:    p.login(at.settings, at.user),
+	}, err
+}
+
+// Connect implements [volume.Connector].
+func (p *Plugin) Connect(ctx context.Context, req volume.ConnectRequest) (volume.Device, error) {
+	target, err := p.target(req.Volume)
+	if err != nil {
+		return volume.Device{}, err
+	}
+	return p.connector.Connect(ctx, target, req)
+}
+
+// Disconnect implements [volume.Connector].
+func (p *Plugin) Disconnect(ctx context.Context, req volume.DisconnectRequest) error {
+	target, err := p.target(req.Volume)
+	if err != nil {
+		return err
+	}
+	return p.connector.Disconnect(ctx, target)
+}
+
+// Fence implements [volume.Fencer].
+func (p *Plugin) Fence(ctx context.Context, req volume.FenceRequest) error {
+	target, err := p.target(req.Volume)
+	if err != nil {
+		return err
+	}
+	return p.connector.Fence(ctx, target, req)
+}

@@ -1,0 +1,123 @@
+package rbd
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"syscall"
+
+	"github.com/berth-volumes/berth/pkg/volume"
+	"github.com/berth-volumes/berth/plugins/internal/ceph"
+)
+
+// identity is a Ceph user and where its key is. The secret comes first.
+type identity struct{ name, secret, keyring string }
+
+func (i identity) hasKey() bool { return i.secret != "" || i.keyring != "" }
+
+// identities returns who makes and deletes a volume's image, and who maps it.
+// A volume that names its keys by parameter has the defaults of Kubernetes;
+// any other follows the configuration.
+func (c Config) identities(params map[string]string, secrets volume.SecretRefs) (admin, user identity, err error) {
+	pluginAdmin, pluginUser := c.ownIdentities()
+	admin = identity{name: params[paramAdminID], secret: secrets.Provision}
+	user = identity{name: params[paramUserID], secret: secrets.Stage, keyring: params[paramKeyring]}
+	namesAdmin := admin != identity{}
+	namesUser := user != identity{}
+
+	if params[paramAdminSecretName] != "" {
+		admin.name = cmp.Or(admin.name, "admin")
+	}
+	if params[paramUserSecretName] != "" || user.keyring != "" {
+		user.name = cmp.Or(user.name, admin.name, "admin")
+	}
+	user.name = cmp.Or(user.name, admin.name, pluginUser.name)
+	if !namesAdmin && namesUser && (params[paramMonitors] != "" || !pluginAdmin.hasKey()) {
+		admin = user // all that a volume from Kubernetes, or from another cluster, has
+	}
+	admin.name = cmp.Or(admin.name, pluginAdmin.name)
+
+	if admin.name, err = ceph.ParseUser(admin.name); err != nil {
+		return admin, user, err
+	}
+	if user.name, err = ceph.ParseUser(user.name); err != nil {
+		return admin, user, err
+	}
+	keyring := cmp.Or(user.keyring, c.Keyring)
+	return admin.withKey(keyring, user, pluginAdmin, pluginUser), user.withKey(keyring, admin, pluginUser, pluginAdmin), nil
+}
+
+func (c Config) ownIdentities() (admin, user identity) {
+	admin = identity{strings.TrimPrefix(c.AdminUser, "client."), c.AdminSecret, c.Keyring}
+	user = identity{strings.TrimPrefix(c.User, "client."), c.Secret, c.Keyring}
+	if c.AdminSecret == "" {
+		admin.name = cmp.Or(admin.name, user.name)
+	}
+	admin.name = cmp.Or(admin.name, "admin")
+	user.name = cmp.Or(user.name, admin.name)
+	if admin.name == user.name {
+		admin.secret, user.secret = cmp.Or(admin.secret, user.secret), cmp.Or(user.secret, admin.secret)
+	}
+	return admin, user
+}
+
+// withKey finds a key for an identity that has none. It never takes another user's.
+func (i identity) withKey(keyring string, known ...identity) identity {
+	for _, other := range append([]identity{i}, known...) {
+		if other.name == i.name && other.hasKey() {
+			return other
+		}
+	}
+	return identity{name: i.name, keyring: keyring}
+}
+
+// login reads the key anew at each use, so that it can be rotated.
+func (p *Plugin) login(s settings, who identity) func(context.Context) (ceph.Login, error) {
+	return func(ctx context.Context) (ceph.Login, error) {
+		key, err := p.key(ctx, who)
+		return ceph.Login{Monitors: s.monitors, User: who.name, Key: key}, cmp.Or(s.checkMonitors(), err)
+	}
+}
+
+func (p *Plugin) key(ctx context.Context, who identity) (ceph.Key, error) {
+	switch {
+	case who.secret != "":
+		secret, err := p.caller.Host.Secrets(ctx, who.secret)
+		if err != nil {
+			// Not wrapped: a secret that is not found must not pass for a missing image.
+			return "", volume.Errorf(volume.ErrInvalid, "the key of client.%s: %s", who.name, err.Error())
+		}
+		key, err := ceph.KeyFromSecret(secret)
+		if err != nil {
+			err = fmt.Errorf("secret %s: %w", who.secret, err)
+		}
+		return key, err
+	case who.keyring != "":
+		text, err := readKeyring(who.keyring)
+		if err != nil {
+			return "", volume.Errorf(volume.ErrInvalid, "the keyring of client.%s: %w", who.name, err)
+		}
+		key, err := ceph.KeyFromKeyring(text, who.name)
+		if err != nil {
+			err = fmt.Errorf("keyring %s: %w", who.keyring, err)
+		}
+		return key, err
+	}
+	return "", nil
+}
+
+func readKeyring(path string) (string, error) {
+	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return "", err
+	}
+	defer file.Close()
+	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
+		return "", cmp.Or(err, fmt.Errorf("%s is not a regular file", path))
+	}
+	text, err := io.ReadAll(io.LimitReader(file, 4<<20))
+	return string(text), err
+}
