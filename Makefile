@@ -16,11 +16,16 @@ SUITE ?= $(notdir $(wildcard test/backend/*))
 BENCH ?= .
 LINTER := .cache/bin/golangci-lint
 
-.PHONY: build demo test test-backends lint bench clean
+.PHONY: build dist demo test test-backends lint bench clean
 
 # bin/berth, with Ceph support where its headers are installed.
 build:
 	$(GO) build -tags "$(TAGS)" -o bin/berth ./cmd/berth
+
+# A .deb and a tarball, in dist/. VERSION=1.2.3 names them.
+dist: build
+	@hack/deps.sh dist
+	hack/packaging/dist.sh bin/berth dist
 
 # The main job, on a scratch root.
 demo: build

@@ -21,7 +21,8 @@ declare -A groups=(
 	[csi]=""
 	[cluster]="$ceph etcd:etcd-server"
 	[containers]="dockerd:docker.io docker-compose podman:podman runc:runc busybox-static ip:iproute2"
-	[packaging]="dpkg-deb:dpkg systemd-analyze:systemd"
+	[dist]="dpkg-shlibdeps:dpkg-dev"
+	[packaging]="dpkg-shlibdeps:dpkg-dev systemd-analyze:systemd procps $vm ip:iproute2"
 )
 
 die() {
