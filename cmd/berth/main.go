@@ -3,11 +3,13 @@ package main
 
 import (
 	"github.com/berth-volumes/berth/pkg/cli"
+	"github.com/berth-volumes/berth/plugins/csi"
 	"github.com/berth-volumes/berth/plugins/loop"
 )
 
 func main() {
 	cli.Main(
 		cli.Type("loop", loop.New),
+		cli.Type("csi", csi.New),
 	)
 }

@@ -1,0 +1,236 @@
+package csi
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	pb "github.com/container-storage-interface/spec/lib/go/csi"
+
+	"github.com/berth-volumes/berth/pkg/disk"
+	"github.com/berth-volumes/berth/pkg/volume"
+)
+
+// errAbsent marks a publish that succeeded without the volume appearing.
+var errAbsent = errors.New("not published")
+
+// MountDevice implements [volume.DeviceMounter] with NodeStageVolume and
+// NodePublishVolume. It verifies a volume that is mounted without the driver.
+func (p *Plugin) MountDevice(ctx context.Context, req volume.MountDeviceRequest) (volume.GlobalMount, error) {
+	unlock, err := p.locks.lock(ctx, req.Volume.Handle)
+	if err != nil {
+		return volume.GlobalMount{}, err
+	}
+	defer unlock()
+	s, err := p.siteOf(req.Volume, req.Path)
+	if err != nil {
+		return volume.GlobalMount{}, err
+	}
+	if s.Releasing {
+		if err := p.release(ctx, req.Volume, s); err != nil {
+			return volume.GlobalMount{}, err
+		}
+	}
+	found, err := s.look()
+	switch {
+	case errors.Is(err, volume.ErrNotFound):
+		err = p.publishAfresh(ctx, req, s)
+	case errors.Is(err, volume.ErrUnavailable) && s.noted && !s.block:
+		err = p.revive(ctx, req, s)
+	case err != nil:
+	case s.isForeign(found, req.Previous):
+		err = errForeign(s)
+	case !s.shows(found):
+		err = p.publish(ctx, req, s)
+	}
+	if err != nil {
+		return volume.GlobalMount{}, err
+	}
+	global, err := p.expose(ctx, req, s)
+	if err == nil && s.Standing == nil && !s.block {
+		err = p.noteStanding(ctx, req.Volume, global, s)
+	}
+	return global, afterEffects(err)
+}
+
+// isForeign reports whether what is at the target is not the driver's doing for
+// this volume. Recorded is the manager's record of this boot, if it has one.
+func (s *site) isForeign(found, recorded volume.GlobalMount) bool {
+	switch {
+	case !s.noted: // a private target has the volume's own name
+		return !s.block && filepath.Base(s.Target) != filepath.Base(s.file) && (found.Number != recorded.Number || found.Inode != recorded.Inode)
+	case recorded.Path == "" || s.Published.Path == "":
+		return false
+	}
+	return !s.shows(found)
+}
+
+func errForeign(s *site) error {
+	return volume.NoEffect(volume.Errorf(volume.ErrConflict, "what is mounted at %s is not what the CSI driver published for this volume: unmount it", s.Target))
+}
+
+// revive replaces a dead mount, such as a FUSE driver leaves when it restarts.
+func (p *Plugin) revive(ctx context.Context, req volume.MountDeviceRequest, s *site) error {
+	err := p.takeDown(ctx, volume.UnmountDeviceRequest{Volume: req.Volume, Global: req.Previous, Path: req.Path}, s, true)
+	if errors.Is(err, volume.ErrInUse) {
+		return volume.NoEffect(volume.Errorf(volume.ErrUnavailable, "what the CSI driver published is dead: release all of its claims, then mount it again"))
+	} else if err != nil {
+		return err
+	}
+	return afterEffects(p.publish(ctx, req, s))
+}
+
+// publishAfresh publishes at a target that shows nothing.
+func (p *Plugin) publishAfresh(ctx context.Context, req volume.MountDeviceRequest, s *site) error {
+	restoring, unclaimed := s.noted, req.Previous.Path == ""
+	if unclaimed {
+		s.Standing = nil
+	}
+	err := p.publish(ctx, req, s)
+	if restoring && unclaimed && errors.Is(err, errAbsent) {
+		// The driver trusts its record of mounts that a reboot took away.
+		if err = p.release(ctx, req.Volume, s); err == nil {
+			err = p.publish(ctx, req, s)
+		}
+		return afterEffects(err)
+	}
+	return err
+}
+
+// publish has the driver put the volume at the target, and checks that it did.
+func (p *Plugin) publish(ctx context.Context, req volume.MountDeviceRequest, s *site) error {
+	v := req.Volume
+	var err error
+	if v.Spec, err = withLabel(v.Spec, req.SELinuxLabel); err != nil {
+		return err
+	}
+	driver, err := p.node.reach(ctx)
+	if err != nil {
+		return err
+	}
+	staging := p.stagingFor(driver.abilities, s)
+	var stageSecret volume.Secret
+	if staging != "" {
+		if stageSecret, err = p.secret(ctx, v.Secrets.Stage); err != nil {
+			return err
+		}
+	}
+	publishSecret, err := p.secret(ctx, v.Secrets.Publish)
+	if err != nil {
+		return err
+	}
+	// The driver may keep the first secret, and repeat it in the second call's error.
+	c := call{volume: v.Name, hidden: hiddenText(v.MountOptions, stageSecret, publishSecret)}
+
+	s.Published = volume.GlobalMount{}
+	if err := p.makeSite(s, staging != ""); err != nil {
+		return err
+	}
+	if staging != "" {
+		c.method = "NodeStageVolume"
+		if _, err := invoke(ctx, p.node, c, func(ctx context.Context, driver *session) (*pb.NodeStageVolumeResponse, error) {
+			return driver.NodeStageVolume(ctx, &pb.NodeStageVolumeRequest{
+				VolumeId: v.Handle, PublishContext: req.Attachment.Context, VolumeContext: v.Context,
+				StagingTargetPath: staging, VolumeCapability: capabilityOf(v.Spec), Secrets: stageSecret,
+			})
+		}); err != nil {
+			return afterEffects(err)
+		}
+	}
+	c.method = "NodePublishVolume"
+	if _, err := invoke(ctx, p.node, c, func(ctx context.Context, driver *session) (*pb.NodePublishVolumeResponse, error) {
+		return driver.NodePublishVolume(ctx, &pb.NodePublishVolumeRequest{
+			VolumeId: v.Handle, PublishContext: req.Attachment.Context, VolumeContext: v.Context,
+			StagingTargetPath: staging, TargetPath: p.forDriver(s.Target),
+			VolumeCapability: capabilityOf(v.Spec), Readonly: req.ReadOnly, Secrets: publishSecret,
+		})
+	}); err != nil {
+		return afterEffects(err)
+	}
+	if s.Published, err = s.appeared(); err != nil {
+		return err
+	}
+	return s.save()
+}
+
+// withLabel adds the mount option that gives a filesystem an SELinux context.
+func withLabel(spec volume.Spec, label string) (volume.Spec, error) {
+	if strings.ContainsAny(label, "\"\\\x00") {
+		return spec, volume.NoEffect(volume.Errorf(volume.ErrInvalid, "%q is not an SELinux label", label))
+	}
+	if label == "" || spec.Block {
+		return spec, nil
+	}
+	// A kernel without SELinux would refuse the option.
+	if _, err := os.Stat("/sys/fs/selinux/enforce"); err == nil {
+		spec.MountOptions = append(slices.Clone(spec.MountOptions), `context="`+label+`"`)
+	}
+	return spec, nil
+}
+
+// makeSite notes the site, and makes the paths that are the caller's to make.
+func (p *Plugin) makeSite(s *site, stages bool) error {
+	if err := s.save(); err != nil {
+		return err
+	}
+	dirs := []string{filepath.Dir(s.Target)}
+	if stages {
+		dirs = append(dirs, s.Staging)
+	}
+	if p.config.CreateTarget && !s.block {
+		dirs = append(dirs, s.Target)
+	}
+	for _, dir := range dirs {
+		if err := os.MkdirAll(dir, 0o750); err != nil {
+			return err
+		}
+	}
+	if _, err := os.Lstat(s.Target); err != nil && p.config.CreateTarget && s.block {
+		return os.WriteFile(s.Target, nil, 0o600)
+	}
+	return nil
+}
+
+// appeared returns what the driver published, unless that is no volume at all.
+func (s *site) appeared() (volume.GlobalMount, error) {
+	found, err := s.look()
+	var problem string
+	switch {
+	case errors.Is(err, volume.ErrNotFound):
+		problem = "nothing appeared at " + s.Target + ": run the driver in this mount namespace, or share that path with it both ways (see pathRoot)"
+	case err != nil:
+		return volume.GlobalMount{}, afterEffects(err)
+	case !s.block && sameFile(s.Target, s.Staging) && !isMounted(s.Staging):
+		problem = "it published the bare staging directory in place of the volume: see the driver's log"
+	default:
+		return found, nil
+	}
+	return volume.GlobalMount{}, &failure{class: volume.ErrUnavailable, cause: errAbsent, text: "CSI NodePublishVolume succeeded, but " + problem}
+}
+
+func sameFile(a, b string) bool {
+	infoA, errA := os.Stat(a)
+	infoB, errB := os.Stat(b)
+	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
+}
+
+// expose puts what is at a private target at the global path.
+func (p *Plugin) expose(ctx context.Context, req volume.MountDeviceRequest, s *site) (volume.GlobalMount, error) {
+	switch {
+	case s.block:
+		req.Device = s.Published.Device
+		return (&disk.Mounter{}).MountDevice(ctx, req)
+	case s.Target == req.Path:
+		return s.Published, nil
+	}
+	if err := os.MkdirAll(req.Path, 0o750); err != nil {
+		return volume.GlobalMount{}, err
+	}
+	if _, err := p.SetUp(ctx, volume.SetUpRequest{Volume: req.Volume, Global: s.Published, Path: req.Path, MountSpec: volume.MountSpec{ReadOnly: req.ReadOnly}}); err != nil {
+		return volume.GlobalMount{}, err
+	}
+	return disk.Inspect(req.Path)
+}

@@ -1,0 +1,165 @@
+// Package csi makes any CSI v1 driver a volume plugin.
+//
+// Attach is ControllerPublishVolume. MountDevice is NodeStageVolume and one
+// NodePublishVolume, and workloads get Berth's own binds from there. The driver
+// owns formatting. Steps that it does not advertise are skipped.
+package csi
+
+import (
+	"context"
+	"slices"
+	"sync/atomic"
+
+	pb "github.com/container-storage-interface/spec/lib/go/csi"
+
+	"github.com/berth-volumes/berth/pkg/disk"
+	"github.com/berth-volumes/berth/pkg/volume"
+)
+
+// Plugin is the volume plugin for one CSI driver.
+type Plugin struct {
+	disk.Binder
+
+	config Config
+	host   volume.Host
+	// node and controller are the same link if one endpoint serves both.
+	node, controller *link
+	locks            locks
+	// compared is the last pair of drivers that were compared for a mismatch.
+	compared atomic.Value
+}
+
+var _ interface {
+	volume.Plugin
+	volume.Preparer
+	volume.Provisioner
+	volume.Deleter
+	volume.Validator
+	volume.Lister
+	volume.CapacityReporter
+	volume.Attacher
+	volume.Fencer
+	volume.DeviceMounter
+	volume.Expander
+	volume.NodeExpander
+	volume.Snapshotter
+	volume.StatsReporter
+	volume.HealthChecker
+	volume.NodeChecker
+} = (*Plugin)(nil)
+
+// New returns a plugin for the driver that config names. Init reports a bad config.
+func New(config Config) *Plugin { return &Plugin{config: config.withDefaults()} }
+
+// Name implements [volume.Plugin].
+func (p *Plugin) Name() string { return p.config.Name }
+
+// Init implements [volume.Plugin]. The driver need not be up.
+func (p *Plugin) Init(host volume.Host) error {
+	if err := p.config.check(); err != nil {
+		return err
+	}
+	node, err := parseEndpoint("endpoint", p.config.Endpoint)
+	if err != nil {
+		return err
+	}
+	controller := node
+	if p.config.ControllerEndpoint != "" {
+		if controller, err = parseEndpoint("controllerEndpoint", p.config.ControllerEndpoint); err != nil {
+			return err
+		}
+	}
+	p.host = host
+	p.node = p.newLink(node, services{node: true, controller: controller == node && !p.config.NodeOnly})
+	p.controller = p.node
+	if controller != node {
+		p.controller = p.newLink(controller, services{controller: true})
+	}
+	return nil
+}
+
+// Close drops the connections to the driver, and leaves every mount in place.
+func (p *Plugin) Close() error {
+	for _, link := range p.links() {
+		link.close()
+	}
+	return nil
+}
+
+func (p *Plugin) links() []*link {
+	if p.node == nil {
+		return nil
+	}
+	return slices.Compact([]*link{p.node, p.controller})
+}
+
+// Info implements [volume.Plugin]. While the driver is down it gives what the
+// driver last said, if it has said anything.
+func (p *Plugin) Info(ctx context.Context) (volume.Info, error) {
+	node, err := p.node.describe(ctx)
+	if err != nil {
+		return volume.Info{}, err
+	}
+	controller := node
+	if p.controller != p.node {
+		if controller, err = p.controller.describe(ctx); err != nil {
+			return volume.Info{}, err
+		}
+		p.compare(node, controller)
+	}
+	return volume.Info{
+		Driver:  node.name,
+		Version: node.version,
+		Lacks:   lacks(node, controller),
+		// A driver advertises no modes: it refuses them volume by volume.
+		AccessModes: []volume.AccessMode{
+			volume.SingleNodeWriter, volume.SingleNodeSingleWriter, volume.SingleNodeReaderOnly,
+			volume.MultiNodeReaderOnly, volume.MultiNodeSingleWriter, volume.MultiNodeMultiWriter,
+		},
+		AnyParameter: true,
+		NodeID:       node.nodeID,
+		Topology:     node.topology,
+		MaxVolumes:   node.maxVolumes,
+	}, nil
+}
+
+// compare warns, once, if the two endpoints are not the same release of one driver.
+func (p *Plugin) compare(node, controller *abilities) {
+	pair := [2]string{node.String(), controller.String()}
+	if p.compared.Swap(pair) != pair && pair[0] != pair[1] {
+		p.host.Log.Warn("the CSI node and controller services differ in name or version", "node", pair[0], "controller", pair[1])
+	}
+}
+
+// CheckHealth implements [volume.HealthChecker] with Probe.
+func (p *Plugin) CheckHealth(ctx context.Context, _ volume.HealthRequest) error {
+	ctx, cancel := context.WithTimeout(ctx, p.queryTimeout())
+	defer cancel()
+	for _, link := range p.links() {
+		reply, err := invoke(ctx, link, call{method: "Probe", once: true}, func(ctx context.Context, s *session) (*pb.ProbeResponse, error) {
+			return s.Probe(ctx, &pb.ProbeRequest{})
+		})
+		if err != nil {
+			return err
+		}
+		if ready := reply.GetReady(); ready != nil && !ready.GetValue() {
+			return volume.Errorf(volume.ErrUnavailable, "the CSI driver at %s is not ready yet: wait, or see its log", link.endpoint)
+		}
+	}
+	return nil
+}
+
+// CheckNode implements [volume.NodeChecker]. It adds the driver to the checks
+// that binds need.
+func (p *Plugin) CheckNode(ctx context.Context, req volume.CheckNodeRequest) (volume.CheckNodeResult, error) {
+	result, err := p.Binder.CheckNode(ctx, req)
+	if err != nil || p.node == nil {
+		return result, err
+	}
+	check := volume.Check{Name: "CSI driver " + p.config.Name, Status: volume.CheckOK, Detail: "ready at " + p.node.endpoint.String()}
+	if err := p.CheckHealth(ctx, volume.HealthRequest{}); err != nil {
+		check.Status, check.Detail = volume.CheckFailed, err.Error()
+	}
+	result.Checks = append(result.Checks, check)
+	return result, nil
+}

@@ -1,0 +1,149 @@
+package csi
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/berth-volumes/berth/pkg/volume"
+)
+
+const (
+	// reservedPrefix starts the parameters that are meant for the orchestrator.
+	reservedPrefix = "csi.storage.k8s.io/"
+	// maxMapSize is the specification's limit on a map, and on mount flags.
+	maxMapSize = 4096
+)
+
+// Prepare implements [volume.Preparer]. It moves the csi.storage.k8s.io/*
+// parameters into the spec's FS and Secrets, where those are empty, and refuses
+// what CSI cannot carry. It does not need the driver.
+func (p *Plugin) Prepare(ctx context.Context, req volume.PrepareRequest) (volume.Spec, error) {
+	spec := req.Spec
+	params := splitParameters(spec.Parameters)
+	spec.Parameters = params.driver
+	spec.FS = params.fs(spec)
+	var err error
+	if spec.Secrets, err = params.secretRefs(spec.Secrets, req.Name); err != nil {
+		return volume.Spec{}, err
+	}
+	if err := checkSpec(spec); err != nil {
+		return volume.Spec{}, err
+	}
+	if req.Size > 0 {
+		if _, err := p.secret(ctx, spec.Secrets.Provision); err != nil {
+			return volume.Spec{}, volume.Errorf(volume.ErrInvalid, "%s", err.Error())
+		}
+	}
+	return spec, nil
+}
+
+func checkSpec(spec volume.Spec) error {
+	var params string
+	for key, value := range spec.Parameters {
+		params += key + value
+	}
+	options := strings.Join(spec.MountOptions, "")
+	switch {
+	case len(spec.MkfsOptions) > 0:
+		return volume.Errorf(volume.ErrInvalid, "a CSI driver formats its own volumes, so mkfs options cannot apply: use the parameters that the driver documents")
+	case len(params) > maxMapSize || len(options) > maxMapSize:
+		return volume.Errorf(volume.ErrInvalid, "CSI allows %d bytes of parameters and as many of mount options: give fewer", maxMapSize)
+	case !utf8.ValidString(params + options + spec.FS):
+		return volume.Errorf(volume.ErrInvalid, "CSI allows only UTF-8 text in parameters, mount options and the filesystem type")
+	case !spec.Block && spec.Access.MultiNode() && !spec.Access.ReadOnly() && slices.Contains([]string{"ext2", "ext3", "ext4", "xfs", "btrfs"}, strings.ToLower(spec.FS)):
+		return volume.Errorf(volume.ErrInvalid, "a writable %s filesystem cannot be mounted on several nodes, as %s allows: use a single-node mode, raw block, or a shared filesystem", spec.FS, spec.Access)
+	}
+	return nil
+}
+
+// parameters holds the driver's own parameters, and the reserved ones by their
+// lower-case name without the prefix.
+type parameters struct{ driver, reserved map[string]string }
+
+func splitParameters(all map[string]string) parameters {
+	p := parameters{driver: maps.Clone(all), reserved: map[string]string{}}
+	for _, key := range slices.Sorted(maps.Keys(all)) {
+		if name, ok := strings.CutPrefix(strings.ToLower(key), reservedPrefix); ok {
+			p.reserved[name] = all[key]
+			delete(p.driver, key)
+		}
+	}
+	return p
+}
+
+func (p parameters) fs(spec volume.Spec) string {
+	if spec.Block {
+		return spec.FS
+	}
+	return cmp.Or(spec.FS, p.reserved["fstype"])
+}
+
+// secretRefs fills the empty references of refs, for the volume of that name.
+func (p parameters) secretRefs(refs volume.SecretRefs, name string) (volume.SecretRefs, error) {
+	unread := maps.Clone(p.reserved)
+	// These serve nothing that is called.
+	for _, key := range []string{"fstype", "controller-modify-secret-name", "controller-modify-secret-namespace", "snapshotter-list-secret-name", "snapshotter-list-secret-namespace"} {
+		delete(unread, key)
+	}
+	var fallback string
+	for _, purpose := range []struct {
+		ref      *string
+		prefixes []string
+	}{
+		{&fallback, []string{"secret"}},
+		{&refs.Provision, []string{"provisioner-secret", "snapshotter-secret"}},
+		{&refs.Attach, []string{"controller-publish-secret"}},
+		{&refs.Stage, []string{"node-stage-secret"}},
+		{&refs.Publish, []string{"node-publish-secret"}},
+		{&refs.Expand, []string{"controller-expand-secret", "node-expand-secret"}},
+	} {
+		var found string
+		for _, prefix := range purpose.prefixes {
+			delete(unread, prefix+"-name")
+			delete(unread, prefix+"-namespace")
+			if *purpose.ref != "" {
+				continue
+			}
+			ref, err := p.secretRef(prefix, name)
+			if err != nil {
+				return refs, err
+			}
+			if ref != "" && found != "" && ref != found {
+				return refs, volume.Errorf(volume.ErrInvalid, "%s%s and %s name different secrets, but a volume has one for both: put the keys of both in one secret", reservedPrefix, purpose.prefixes[0], prefix)
+			}
+			found = cmp.Or(found, ref)
+		}
+		*purpose.ref = cmp.Or(*purpose.ref, found, fallback)
+	}
+	if len(unread) > 0 {
+		return refs, volume.Errorf(volume.ErrInvalid, "unknown parameter %q: the reserved ones are fstype, PURPOSE-secret-name and PURPOSE-secret-namespace", reservedPrefix+slices.Sorted(maps.Keys(unread))[0])
+	}
+	return refs, nil
+}
+
+// secretRef returns NAME or NAMESPACE/NAME from the two parameters with the prefix.
+func (p parameters) secretRef(prefix, volumeName string) (string, error) {
+	fill := strings.NewReplacer("${pv.name}", volumeName, "${pvc.name}", volumeName)
+	name, namespace := fill.Replace(p.reserved[prefix+"-name"]), fill.Replace(p.reserved[prefix+"-namespace"])
+	parts := []string{namespace, name}
+	switch {
+	case name == "" && namespace == "":
+		return "", nil
+	case name == "":
+		return "", volume.Errorf(volume.ErrInvalid, "%s%s-namespace needs %s-name too", reservedPrefix, prefix, prefix)
+	case strings.Contains(namespace+name, "${"):
+		return "", volume.Errorf(volume.ErrInvalid, "%s%s uses a template that needs Kubernetes: write the name out, or use ${pv.name} or ${pvc.name} for the volume's", reservedPrefix, prefix)
+	case namespace == "":
+		parts = strings.SplitN(name, "/", 2)
+	}
+	for _, part := range parts {
+		if err := volume.CheckName("secret", part); err != nil {
+			return "", volume.Errorf(volume.ErrInvalid, "%s%s: %w", reservedPrefix, prefix, err)
+		}
+	}
+	return strings.Join(parts, "/"), nil
+}

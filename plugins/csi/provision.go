@@ -1,0 +1,128 @@
+package csi
+
+import (
+	"context"
+
+	pb "github.com/container-storage-interface/spec/lib/go/csi"
+
+	"github.com/berth-volumes/berth/pkg/volume"
+)
+
+// require fails with ErrUnsupported unless the controller has the capability.
+func (p *Plugin) require(ctx context.Context, capability pb.ControllerServiceCapability_RPC_Type, what string) error {
+	s, err := p.controller.reach(ctx)
+	if err == nil && !s.has(capability) {
+		return unsupported(s.abilities, what)
+	}
+	return err
+}
+
+// here returns this node's topology, or nil if the driver has none.
+func (p *Plugin) here(ctx context.Context) (*pb.Topology, error) {
+	controller, err := p.controller.reach(ctx)
+	if err != nil || !controller.hasTopology {
+		return nil, err
+	}
+	node, err := p.node.reach(ctx)
+	if err != nil || len(node.topology) == 0 {
+		return nil, err
+	}
+	return &pb.Topology{Segments: node.topology}, nil
+}
+
+// Provision implements [volume.Provisioner] with CreateVolume. It asks for a
+// volume that this node can reach.
+func (p *Plugin) Provision(ctx context.Context, req volume.ProvisionRequest) (volume.Volume, error) {
+	if err := p.require(ctx, canCreate, "create volumes: import an existing one"); err != nil {
+		return volume.Volume{}, err
+	}
+	source, err := p.sourceOf(ctx, req)
+	if err != nil {
+		return volume.Volume{}, err
+	}
+	here, err := p.here(ctx)
+	if err != nil {
+		return volume.Volume{}, err
+	}
+	c, secret, err := p.callFor(ctx, "CreateVolume", volume.Volume{Name: req.Tags.Name, Spec: req.Spec}, req.Spec.Secrets.Provision)
+	if err != nil {
+		return volume.Volume{}, err
+	}
+	c.classes = createClasses
+	request := &pb.CreateVolumeRequest{
+		Name:                backendName(req.Tags),
+		VolumeCapabilities:  []*pb.VolumeCapability{capabilityOf(req.Spec)},
+		Parameters:          req.Spec.Parameters,
+		Secrets:             secret,
+		VolumeContentSource: source,
+	}
+	if req.Size > 0 {
+		request.CapacityRange = &pb.CapacityRange{RequiredBytes: req.Size}
+	}
+	if here != nil {
+		request.AccessibilityRequirements = &pb.TopologyRequirement{Requisite: []*pb.Topology{here}, Preferred: []*pb.Topology{here}}
+	}
+	busy := request.Name
+	if req.Clone != nil {
+		busy = req.Clone.Handle
+	}
+	reply, err := invokeAlone(ctx, p.controller, busy, c, func(ctx context.Context, s *session) (*pb.CreateVolumeResponse, error) {
+		return s.CreateVolume(ctx, request)
+	})
+	if err != nil {
+		return volume.Volume{}, err
+	}
+	made := volumeFrom(reply.GetVolume())
+	made.Name, made.Spec, made.Tags = req.Tags.Name, req.Spec, req.Tags
+	switch {
+	case made.Handle == "":
+		return volume.Volume{}, volume.Errorf(volume.ErrUnavailable, "CSI CreateVolume gave no volume id: see the driver's log")
+	case made.Size != 0 && made.Size < req.Size:
+		return volume.Volume{}, p.reject(ctx, made, "made a smaller volume than was asked for")
+	case source != nil && reply.GetVolume().GetContentSource() == nil:
+		return volume.Volume{}, p.reject(ctx, made, "ignored the source and made an empty volume")
+	}
+	return made, nil
+}
+
+func (p *Plugin) sourceOf(ctx context.Context, req volume.ProvisionRequest) (*pb.VolumeContentSource, error) {
+	switch {
+	case req.Snapshot != nil:
+		from := &pb.VolumeContentSource_Snapshot{Snapshot: &pb.VolumeContentSource_SnapshotSource{SnapshotId: req.Snapshot.Handle}}
+		return &pb.VolumeContentSource{Type: from}, p.require(ctx, canSnapshot, "restore snapshots")
+	case req.Clone != nil:
+		from := &pb.VolumeContentSource_Volume{Volume: &pb.VolumeContentSource_VolumeSource{VolumeId: req.Clone.Handle}}
+		return &pb.VolumeContentSource{Type: from}, p.require(ctx, canClone, "clone volumes")
+	}
+	return nil, nil
+}
+
+// reject deletes a new volume that is not what was asked for. Its error says
+// that no volume has the token only once that is so.
+func (p *Plugin) reject(ctx context.Context, made volume.Volume, why string) error {
+	if err := p.Delete(ctx, volume.DeleteRequest{Volume: made}); err != nil {
+		return volume.Errorf(volume.ErrUnavailable, "the CSI driver %s, which is not deleted yet: %s", why, err.Error())
+	}
+	return volume.Errorf(volume.ErrUnsupported, "the CSI driver %s, which was deleted again", why)
+}
+
+// Delete implements [volume.Deleter] with DeleteVolume. CSI cannot search by
+// token, so an empty handle gets [volume.ErrUnsupported].
+func (p *Plugin) Delete(ctx context.Context, req volume.DeleteRequest) error {
+	v := req.Volume
+	if v.Handle == "" {
+		return volume.NoEffect(volume.Errorf(volume.ErrUnsupported, "CSI cannot delete a volume without its id"))
+	}
+	if err := p.require(ctx, canCreate, "delete volumes"); err != nil {
+		return err
+	}
+	c, secret, err := p.callFor(ctx, "DeleteVolume", v, v.Secrets.Provision)
+	if err != nil {
+		return err
+	}
+	c.classes = deleteClasses
+	_, err = invokeAlone(ctx, p.controller, v.Handle, c, func(ctx context.Context, s *session) (*pb.DeleteVolumeResponse, error) {
+		return s.DeleteVolume(ctx, &pb.DeleteVolumeRequest{VolumeId: v.Handle, Secrets: secret})
+	})
+	return err
+}

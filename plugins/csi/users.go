@@ -1,0 +1,80 @@
+package csi
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/berth-volumes/berth/pkg/volume"
+)
+
+// The kernel cannot say whether a published filesystem has other users: the
+// driver's own mounts keep it busy, and so may the host's. So the mounts that
+// stand before the first claim are noted, and any other is a user.
+
+func (p *Plugin) noteStanding(ctx context.Context, v volume.Volume, global volume.GlobalMount, s *site) error {
+	found, err := p.Binder.Holders(ctx, volume.HoldersRequest{Volume: v, Global: s.Published})
+	if err != nil {
+		return err
+	}
+	standing := []string{global.Path, s.Target, s.Staging}
+	for _, holder := range found.Holders {
+		if holder.Mount && !slices.Contains(standing, holder.Path) {
+			standing = append(standing, holder.Path)
+		}
+	}
+	s.Standing = standing
+	return s.save()
+}
+
+// isUser tells a user from what the driver and the host have of the volume.
+func (s *site) isUser(holder volume.Holder) bool {
+	if holder.Mount {
+		// A container may have a copy of the host's tree under a prefix.
+		return !slices.ContainsFunc(s.Standing, func(mount string) bool { return strings.HasSuffix(holder.Path, mount) })
+	}
+	under := func(dir string) bool { return strings.HasPrefix(holder.Path+"/", strings.TrimSuffix(dir, "/")+"/") }
+	return under(s.Standing[0]) || under(s.Target) || !slices.ContainsFunc(s.Standing, under)
+}
+
+func (p *Plugin) users(ctx context.Context, v volume.Volume, s *site) ([]volume.Holder, error) {
+	// The mount table gives every directory of an NFS export as "/", so it
+	// cannot tell one volume from the next. Nor does NFS have a device to lose.
+	if strings.HasPrefix(s.Published.FS, "nfs") {
+		return nil, nil
+	}
+	found, err := p.Binder.Holders(ctx, volume.HoldersRequest{Volume: v, Global: s.Published})
+	return slices.DeleteFunc(found.Holders, func(holder volume.Holder) bool { return !s.isUser(holder) }), err
+}
+
+func (p *Plugin) checkUnused(ctx context.Context, v volume.Volume, s *site) error {
+	users, err := p.users(ctx, v, s)
+	if err != nil || len(users) == 0 {
+		return volume.NoEffect(err)
+	}
+	user := users[0]
+	what := fmt.Sprintf("process %d (%s) has %s open: close it", user.PID, user.Command, user.Path)
+	if user.Mount {
+		what = fmt.Sprintf("it is mounted at %s, as process %d (%s) sees it: unmount that", user.Path, user.PID, user.Command)
+	}
+	return volume.NoEffect(volume.Errorf(volume.ErrInUse, "still in use: %s", what))
+}
+
+// Holders implements [volume.HolderFinder]. It leaves out the driver's own mounts.
+func (p *Plugin) Holders(ctx context.Context, req volume.HoldersRequest) (volume.HoldersResult, error) {
+	s, err := p.siteOf(req.Volume, req.Global.Path)
+	switch {
+	case err != nil:
+		return volume.HoldersResult{}, err
+	case s.block:
+		req.Device = s.Published.Device
+		found, err := p.Binder.Holders(ctx, req)
+		found.Holders = slices.DeleteFunc(found.Holders, func(holder volume.Holder) bool { return holder.Mount && holder.Path == s.Target })
+		return found, err
+	case len(s.Standing) == 0 || s.Published.Path == "":
+		return p.Binder.Holders(ctx, req)
+	}
+	users, err := p.users(ctx, req.Volume, s)
+	return volume.HoldersResult{Holders: users}, err
+}
