@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strings"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -59,7 +58,7 @@ func (d *device) format(ctx context.Context, mkfs tool, hasOptions bool) error {
 	}
 	if result.status != 0 {
 		err := result.failure(mkfs.name)
-		if hasOptions && !errors.Is(err, volume.ErrNoSpace) && !strings.Contains(result.output, "Input/output error") {
+		if hasOptions && !errors.Is(err, volume.ErrUnavailable) {
 			return volume.Errorf(volume.ErrInvalid, "%w: check the volume's mkfs options", err)
 		}
 		return err

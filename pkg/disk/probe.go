@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"slices"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -57,7 +58,8 @@ func (d *device) nonZeroSize() (int64, error) {
 	return size, err
 }
 
-// usedRegions returns those of the telling regions that are not all zeros.
+// usedRegions returns the blocks of the telling regions that are not all zeros.
+// Zeroing just those takes no new space on a thin disk.
 func (d *device) usedRegions(ctx context.Context) ([]superblock.Region, error) {
 	size, err := d.nonZeroSize()
 	if err != nil {
@@ -65,6 +67,8 @@ func (d *device) usedRegions(ctx context.Context) ([]superblock.Region, error) {
 	}
 	var used []superblock.Region
 	var buffer []byte
+	sector, _ := unix.IoctlGetUint32(d.fd(), unix.BLKSSZGET)
+	blockSize := max(int(sector), 4096)
 	for _, region := range superblock.Regions(size) {
 		if err := ctx.Err(); err != nil {
 			return nil, err
@@ -76,8 +80,17 @@ func (d *device) usedRegions(ctx context.Context) ([]superblock.Region, error) {
 		if err := d.read(data, region.Offset); err != nil {
 			return nil, err
 		}
-		if bytes.Count(data, []byte{0}) != len(data) {
-			used = append(used, region)
+		offset := region.Offset
+		for block := range slices.Chunk(data, blockSize) {
+			length, last := int64(len(block)), len(used)-1
+			switch {
+			case bytes.Count(block, []byte{0}) == len(block):
+			case last >= 0 && used[last].Offset+used[last].Length == offset:
+				used[last].Length += length
+			default:
+				used = append(used, superblock.Region{Offset: offset, Length: length})
+			}
+			offset += length
 		}
 	}
 	return used, nil

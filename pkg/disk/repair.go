@@ -6,7 +6,6 @@ import (
 	"errors"
 	"os"
 	"strconv"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -45,17 +44,13 @@ func checkIfAsked(ctx context.Context, vol volume.Volume, dev *device, super sup
 func preen(ctx context.Context, vol volume.Volume, dev *device, args ...string) error {
 	volume.ReportProgress(ctx, volume.Progress{Work: "checking the filesystem"})
 	result, err := e2fsck(args...).run(ctx, dev)
-	switch {
-	case err != nil || result.status < e2fsckFailed:
+	if err != nil || result.status < e2fsckFailed {
 		return err
-	case storageFailed(result):
-		return volume.Errorf(volume.ErrUnavailable, "%w", result.failure("e2fsck"))
+	}
+	if err := result.failure("e2fsck"); errors.Is(err, volume.ErrUnavailable) {
+		return err
 	}
 	return needsRepair(vol, "the filesystem has damage that is not safe to fix unasked (%s)", result.summary())
-}
-
-func storageFailed(result outcome) bool {
-	return strings.Contains(result.output, "Input/output error") || strings.Contains(result.output, "No space left on device")
 }
 
 // Repair implements [volume.Repairer]. It takes no step that its tool warns
@@ -94,12 +89,10 @@ func (Mounter) Repair(ctx context.Context, req volume.RepairRequest) (volume.Rep
 	case "btrfs":
 		result, err = repairBtrfs(ctx, dev, super)
 	}
-	switch {
-	case err != nil || result.status == 0:
-	case storageFailed(result):
-		err = volume.Errorf(volume.ErrUnavailable, "%w", result.failure("the check"))
-	default:
-		err = beyondRepair(req.Volume, result.summary())
+	if err == nil && result.status != 0 {
+		if err = result.failure("the check"); !errors.Is(err, volume.ErrUnavailable) {
+			err = beyondRepair(req.Volume, result.summary())
+		}
 	}
 	return volume.RepairResult{Report: result.output}, err
 }

@@ -111,10 +111,13 @@ func (o outcome) summary() string {
 	return fmt.Sprintf("%.240s", text)
 }
 
-// failure is the error for an outcome that is not the filesystem's fault.
+// failure is the error for a bad outcome: ErrUnavailable if the storage was at fault.
 func (o outcome) failure(name string) error {
 	if strings.Contains(o.output, "No space left on device") {
 		return volume.Errorf(volume.ErrNoSpace, "%s failed because the volume's backend is full: free some space there and try again", name)
+	}
+	if strings.Contains(o.output, "Input/output error") {
+		return volume.Errorf(volume.ErrUnavailable, "%s failed (%s): check whether the volume's backend is full or down", name, o.summary())
 	}
 	return errors.New(name + " failed: " + o.summary())
 }

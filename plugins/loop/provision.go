@@ -83,6 +83,20 @@ func capacityOf(dir string) (volume.Capacity, error) {
 	return volume.Capacity{Available: int64(usage.Bavail * unit), Total: int64(usage.Blocks * unit), Unlimited: usage.Blocks == 0}, nil
 }
 
+// Format implements [volume.Formatter]. Through a loop device, a full disk can
+// look like any I/O error, so it looks at the disk.
+func (p *Plugin) Format(ctx context.Context, req volume.FormatRequest) error {
+	err := p.Mounter.Format(ctx, req)
+	if errors.Is(err, volume.ErrUnavailable) {
+		const nearlyFull = 8 << 20 // a failed format frees a few blocks again
+		dir := filepath.Dir(req.Volume.Handle)
+		if room, statErr := capacityOf(dir); statErr == nil && !room.Unlimited && room.Available < nearlyFull {
+			return volume.Errorf(volume.ErrNoSpace, "cannot format it, because the disk that holds %s is full: free some space and try again", dir)
+		}
+	}
+	return err
+}
+
 // Delete implements [volume.Deleter]. It refuses an image that is attached.
 func (p *Plugin) Delete(ctx context.Context, req volume.DeleteRequest) error {
 	return deleteImage(ctx, p.volumes(), req.Volume)
