@@ -1,0 +1,72 @@
+package cinder
+
+import (
+	"context"
+	"errors"
+
+	"github.com/google/uuid"
+
+	"github.com/berth-volumes/berth/pkg/volume"
+	"github.com/berth-volumes/berth/plugins/cinder/internal/openstack"
+)
+
+// describe gives no topology: Cinder's zones need not be Nova's, and Nova
+// itself refuses an attachment across zones where the cloud forbids it.
+func describe(v openstack.Volume) volume.Volume {
+	return volume.Volume{
+		Name:     v.Name,
+		Handle:   v.ID,
+		Identity: driver + ":" + v.ID,
+		Size:     v.GiB * gib,
+		Context:  map[string]string{typeParameter: v.Type, zoneParameter: v.Zone},
+		Tags:     tagsOf(v.Resource),
+	}
+}
+
+// Validate implements [volume.Validator]. A handle is a volume's id.
+func (p *Plugin) Validate(ctx context.Context, req volume.ValidateRequest) (volume.Volume, error) {
+	id, err := uuid.Parse(req.Volume.Handle)
+	if err != nil {
+		return volume.Volume{}, volume.Errorf(volume.ErrNotFound, "%.60q is not the id of a Cinder volume: give a UUID, as discover lists them", req.Volume.Handle)
+	}
+	found, err := p.cloud(req.Volume.Secrets.Provision).Volume(ctx, id.String())
+	if err != nil {
+		return volume.Volume{}, err
+	}
+	return describe(found), nil
+}
+
+// List implements [volume.Lister], with all of the project's volumes.
+func (p *Plugin) List(ctx context.Context, req volume.ListRequest) (volume.ListResult, error) {
+	found, next, err := p.cloud().VolumePage(ctx, req.PageToken, req.PageSize)
+	if req.PageToken != "" && (errors.Is(err, volume.ErrNotFound) || openstack.Refused(err)) {
+		return volume.ListResult{}, volume.Errorf(volume.ErrConflict, "the volume that ended the last page is gone: list again from the start")
+	} else if errors.Is(err, volume.ErrNotFound) {
+		return volume.ListResult{}, openstack.Unsure(err)
+	} else if err != nil {
+		return volume.ListResult{}, err
+	}
+	result := volume.ListResult{NextPageToken: next}
+	for _, v := range found {
+		result.Volumes = append(result.Volumes, describe(v))
+	}
+	return result, nil
+}
+
+// Capacity implements [volume.CapacityReporter], with what is left of the
+// project's quota. Only an operator can see what the backend has.
+func (p *Plugin) Capacity(ctx context.Context, req volume.CapacityRequest) (volume.Capacity, error) {
+	limits, err := p.cloud(req.Spec.Secrets.Provision).Limits(ctx)
+	if err != nil {
+		return volume.Capacity{}, err
+	}
+	room := volume.Capacity{Total: max(limits.MaxGiB, 0) * gib}
+	switch {
+	case limits.MaxVolumes >= 0 && limits.UsedVolumes >= limits.MaxVolumes:
+	case limits.MaxGiB < 0:
+		room.Unlimited = true
+	default:
+		room.Available = max(limits.MaxGiB-limits.UsedGiB, 0) * gib
+	}
+	return room, nil
+}

@@ -1,0 +1,109 @@
+package cinder
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"strings"
+
+	"github.com/berth-volumes/berth/pkg/volume"
+	"github.com/berth-volumes/berth/plugins/cinder/internal/openstack"
+)
+
+const gib = 1 << 30
+
+func roundUpToGiB(size int64) int64 { return (max(size, 1)-1)/gib + 1 }
+
+func (c *cloud) volumes() tagged[openstack.Volume] {
+	return tagged[openstack.Volume]{cloud: c, kind: "volume",
+		get: c.Volume, search: c.VolumesWith, remove: c.DeleteVolume, checkFree: c.checkDeletable}
+}
+
+// Provision implements [volume.Provisioner]. Sizes are rounded up to GiB.
+func (p *Plugin) Provision(ctx context.Context, req volume.ProvisionRequest) (_ volume.Volume, err error) {
+	ctx, done := openstack.Track(ctx, &err)
+	defer done()
+	want, err := newVolume(req)
+	if err != nil {
+		return volume.Volume{}, err
+	}
+	c := p.cloud(req.Spec.Secrets.Provision)
+	made, err := c.volumes().ensure(ctx, req.Tags.Token, func() (openstack.Volume, error) {
+		made, err := c.CreateVolume(ctx, want)
+		return made, explainCreate(want, err)
+	})
+	if err != nil {
+		return volume.Volume{}, err
+	}
+	if err := checkShareable(made, req.Spec.Access); err != nil {
+		return volume.Volume{}, cmp.Or(openstack.Unsure(c.volumes().delete(ctx, made.ID)), err)
+	}
+	return describe(made), nil
+}
+
+func newVolume(req volume.ProvisionRequest) (openstack.NewVolume, error) {
+	metadata, err := parseMetadata(req.Spec.Parameters[metadataParameter])
+	if err != nil {
+		return openstack.NewVolume{}, err
+	}
+	maps.Copy(metadata, metadataOf(req.Tags))
+	want := openstack.NewVolume{
+		Name:     req.Tags.Name,
+		GiB:      roundUpToGiB(req.Size),
+		Type:     req.Spec.Parameters[typeParameter],
+		Zone:     req.Spec.Parameters[zoneParameter],
+		Metadata: metadata,
+	}
+	if req.Snapshot != nil {
+		want.Snapshot = req.Snapshot.Handle
+	} else if req.Clone != nil {
+		want.Source = req.Clone.Handle
+	}
+	return want, nil
+}
+
+// explainCreate names the parameter that Cinder found fault with.
+func explainCreate(want openstack.NewVolume, err error) error {
+	if err == nil {
+		return nil
+	}
+	switch text := strings.ToLower(err.Error()); {
+	case want.Type != "" && strings.Contains(text, "volume type") && openstack.IgnoreNotFound(err) == nil:
+		return volume.Errorf(volume.ErrInvalid, "%s: set the parameter %s to one of `openstack volume type list`", err.Error(), typeParameter)
+	case want.Zone != "" && strings.Contains(text, "availability zone") && openstack.Refused(err):
+		return volume.Errorf(volume.ErrInvalid, "%s: set the parameter %s to one of `openstack availability zone list --volume`", err.Error(), zoneParameter)
+	}
+	return err
+}
+
+func checkShareable(v openstack.Volume, access volume.AccessMode) error {
+	if access.MultiNode() && !v.Multiattach {
+		return volume.Errorf(volume.ErrInvalid, "access mode %s needs a volume type with multiattach, which %q is not: choose another type, or a single-node mode", access, v.Type)
+	}
+	return nil
+}
+
+// Delete implements [volume.Deleter]. It refuses a volume that is attached or
+// has snapshots.
+func (p *Plugin) Delete(ctx context.Context, req volume.DeleteRequest) (err error) {
+	ctx, done := openstack.Track(ctx, &err)
+	defer done()
+	return p.cloud(req.Volume.Secrets.Provision).volumes().deleteAll(ctx, req.Volume.Handle, req.Volume.Tags.Token)
+}
+
+// checkDeletable tells apart the cases that Cinder has one message for.
+func (c *cloud) checkDeletable(ctx context.Context, v openstack.Volume) error {
+	if v.Status != openstack.Available {
+		_, holders, err := c.inspect(ctx, v.ID)
+		if err != nil {
+			return err
+		} else if len(holders) > 0 {
+			return volume.Errorf(volume.ErrInUse, "Cinder volume %s is attached to %s: detach it there first", v.ID, holders[0])
+		}
+	}
+	snapshots, err := c.SnapshotsOf(ctx, v.ID)
+	if len(snapshots) > 0 {
+		return volume.Errorf(volume.ErrInUse, "Cinder volume %s has snapshots, such as %q: delete them first", v.ID, cmp.Or(snapshots[0].Name, snapshots[0].ID))
+	}
+	return err
+}
