@@ -79,7 +79,7 @@ func (g growth) run(ctx context.Context) error {
 		return needsRepair(g.vol, "%s holds no filesystem to grow", g.dev.Path)
 	}
 	kind, err := matchFS(g.vol, super.Type)
-	if err != nil || g.covered(super.Size) {
+	if err != nil || g.covered(super.Size) && (g.mounted != nil || super.LastMounted != growthMark) {
 		return err
 	}
 	if g.dev.readOnly() {
@@ -110,8 +110,10 @@ func (g growth) ext(ctx context.Context, super superblock.Info) (int64, error) {
 		if err := awaitExclusive(ctx, g.dev.Device); err != nil {
 			return 0, err
 		}
-		// resize2fs insists on a full check, which also follows up an interrupted run.
-		if err := preen(ctx, g.vol, g.dev, "-f", "-p"); err != nil {
+		if err := preen(ctx, g.vol, g.dev, super, "-f"); err != nil { // resize2fs insists
+			return 0, err
+		}
+		if err := g.mark(ctx, growthMark); err != nil {
 			return 0, err
 		}
 		volume.ReportProgress(ctx, volume.Progress{Work: "growing the filesystem"})
@@ -129,8 +131,27 @@ func (g growth) ext(ctx context.Context, super superblock.Info) (int64, error) {
 	if err := g.dev.file.Sync(); err != nil {
 		return 0, failed(err, "flush %s", g.dev.Path)
 	}
+	if g.mounted == nil {
+		if err := g.mark(ctx, ""); err != nil {
+			return 0, err
+		}
+	}
 	super, err := g.dev.superblock()
 	return super.Size, err
+}
+
+// growthMark stands in an ext superblock's "last mounted" field from a clean
+// check until the end of offline growth, and any use of the filesystem
+// overwrites it. So damage under the mark is that of an interrupted resize2fs,
+// which e2fsck mends, but only when told to.
+const growthMark = "berth: growing"
+
+func (g growth) mark(ctx context.Context, text string) error {
+	result, err := tool{name: "tune2fs", pkg: "e2fsprogs", args: []string{"-M", text, toolDevice}, finish: true}.run(ctx, g.dev)
+	if err == nil && result.status != 0 {
+		return result.failure("tune2fs")
+	}
+	return err
 }
 
 // resizeRunner has the resizer's programs run as tools, on the verified descriptor.

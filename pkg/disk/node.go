@@ -24,7 +24,7 @@ func (Binder) CheckNode(_ context.Context, req volume.CheckNodeRequest) (volume.
 func (m Mounter) CheckNode(ctx context.Context, req volume.CheckNodeRequest) (volume.CheckNodeResult, error) {
 	result, err := m.Binder.CheckNode(ctx, req)
 	result.Checks = append(result.Checks,
-		checkFilesystem("ext4", "e2fsck", "resize2fs"), checkFilesystem("xfs", "xfs_repair"), checkFilesystem("btrfs", "btrfs"))
+		checkFilesystem("ext4", "e2fsck", "resize2fs", "tune2fs"), checkFilesystem("xfs", "xfs_repair"), checkFilesystem("btrfs", "btrfs"))
 	return result, err
 }
 

@@ -32,7 +32,7 @@ func checkIfAsked(ctx context.Context, vol volume.Volume, dev *device, super sup
 	// A filesystem that is still mounted somewhere looks dirty too.
 	err := probeExclusive(dev.Device)
 	if err == nil {
-		err = preen(ctx, vol, dev, "-p")
+		err = preen(ctx, vol, dev, super)
 	}
 	if errors.Is(err, volume.ErrInUse) || errors.Is(err, volume.ErrUnsupported) && !super.Damaged {
 		return nil // the kernel can replay a journal by itself
@@ -41,7 +41,12 @@ func checkIfAsked(ctx context.Context, vol volume.Volume, dev *device, super sup
 }
 
 // preen makes the repairs to an ext filesystem that need no person's consent.
-func preen(ctx context.Context, vol volume.Volume, dev *device, args ...string) error {
+func preen(ctx context.Context, vol volume.Volume, dev *device, super superblock.Info, args ...string) error {
+	if super.LastMounted == growthMark {
+		args = append(args, "-y")
+	} else {
+		args = append(args, "-p")
+	}
 	volume.ReportProgress(ctx, volume.Progress{Work: "checking the filesystem"})
 	result, err := e2fsck(args...).run(ctx, dev)
 	if err != nil || result.status < e2fsckFailed {

@@ -86,3 +86,27 @@ func TestResizeOutlivesItsParent(t *testing.T) {
 	ok(t, os.Remove(gate))
 	v.hasGrown(3 * small) // the mount waits for it
 }
+
+func TestInterruptedGrowthMendsItself(t *testing.T) {
+	v := newNode(t).mounted("ext4")
+	write(t, v.path()+"/file", "kept")
+	ok(t, v.unmount())
+	v.grow(4 * small)
+	t.Run("power cut", func(t *testing.T) {
+		// What resize2fs leaves halfway: the error bit, and a bad resize inode.
+		fakeTool(t, "resize2fs", `debugfs -w -R "clri <7>" "$1"; debugfs -w -R "ssv state 3" "$1"; kill -9 $$`)
+		if err := v.expandNode(volume.GlobalMount{}); err == nil {
+			t.Fatal("a killed resize2fs was a success")
+		}
+	})
+	v.hasGrown(0)
+	ok(t, v.unmount())
+	ok(t, v.expandNode(volume.GlobalMount{}))
+
+	// Other damage still waits for a person.
+	run(t, "debugfs", "-w", "-R", "clri <7>", v.device.Path)
+	run(t, "debugfs", "-w", "-R", "ssv state 3", v.device.Path)
+	fails(t, v.mount(), volume.ErrNeedsRepair)
+	ok(t, v.repair())
+	v.hasGrown(3 * small)
+}

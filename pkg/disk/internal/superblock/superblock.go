@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"math"
 	"math/bits"
+	"strings"
 )
 
 // HeadSize is how much of a device's start [Parse] looks at.
@@ -21,6 +22,8 @@ type Info struct {
 	// Dirty says that the journal awaits replay, and Damaged that the
 	// filesystem asks for a check. Only the ext family tells either.
 	Dirty, Damaged bool
+	// LastMounted is where an ext filesystem was last used.
+	LastMounted string
 }
 
 // Parse reads the start of a device. Where the signatures of two filesystems
@@ -70,6 +73,7 @@ func parseExt(head []byte) Info {
 		Dirty:   incompat&incompatRecover != 0,
 		Damaged: state&stateErrors != 0 || state&stateClean == 0,
 	}
+	info.LastMounted, _, _ = strings.Cut(string(sb[0x88:][:64]), "\x00")
 	switch {
 	case incompat&^incompatOfExt3 != 0 || roCompat&^roCompatOfExt3 != 0:
 		info.Type = "ext4"
