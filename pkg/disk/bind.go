@@ -21,15 +21,15 @@ func (Binder) SetUp(ctx context.Context, req volume.SetUpRequest) (volume.Mount,
 		return volume.Mount{}, err
 	}
 	defer src.close()
-	point, err := openMountPoint(req.Path, req.Volume.Block)
+	if req.Volume.Block {
+		return setUpNode(ctx, src, req)
+	}
+	point, err := openMountPoint(req.Path, false)
 	if err != nil {
 		return volume.Mount{}, err
 	}
 	defer unix.Close(point.fd)
 
-	if req.Volume.Block {
-		return setUpNode(ctx, src, point, req)
-	}
 	readOnly := req.ReadOnly || src.readOnly()
 	if point.mountRoot {
 		err = verifyBind(src, point, req)

@@ -70,7 +70,9 @@ func thawUnmounted(ctx context.Context, global volume.GlobalMount) error {
 	}
 	defer dev.close()
 	root, err := newMount(ctx, global.FS, dev, ownParams(global.FS, dev.readOnly()), 0)
-	if err != nil {
+	if errors.Is(err, unix.EBUSY) {
+		return nil // held in some other way than Berth mounts it
+	} else if err != nil {
 		return err
 	}
 	defer unix.Close(root)

@@ -22,7 +22,7 @@ func (m Mounter) MountDevice(ctx context.Context, req volume.MountDeviceRequest)
 	}
 	defer dev.close()
 
-	switch global, err := existingGlobal(req); {
+	switch global, err := existingGlobal(ctx, req); {
 	case errors.Is(err, errDead):
 		// While any bind is left, a new mount would be the dead one again.
 		undo := volume.UnmountDeviceRequest{Volume: req.Volume, Device: req.Device, Global: req.Previous, Path: req.Path}
@@ -69,7 +69,7 @@ var (
 )
 
 // existingGlobal verifies what is mounted at the global path already.
-func existingGlobal(req volume.MountDeviceRequest) (volume.GlobalMount, error) {
+func existingGlobal(ctx context.Context, req volume.MountDeviceRequest) (volume.GlobalMount, error) {
 	fd, err := unix.Open(req.Path, pathFlags, 0)
 	if errors.Is(err, unix.ENOENT) {
 		return volume.GlobalMount{}, errNotMounted
@@ -84,6 +84,10 @@ func existingGlobal(req volume.MountDeviceRequest) (volume.GlobalMount, error) {
 		return volume.GlobalMount{}, failed(err, "stat %s", req.Path)
 	case !stat.mountRoot:
 		return volume.GlobalMount{}, errNotMounted
+	case req.Volume.Block:
+		if err := retarget(ctx, fd, req.Device); err != nil {
+			return volume.GlobalMount{}, err
+		}
 	}
 	return identifyGlobal(fd, req)
 }

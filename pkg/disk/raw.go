@@ -6,7 +6,6 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"strings"
 
@@ -14,7 +13,6 @@ import (
 
 	"github.com/berth-volumes/berth/pkg/disk/internal/mountopt"
 	"github.com/berth-volumes/berth/pkg/volume"
-	"github.com/berth-volumes/berth/util/loopdev"
 	"github.com/berth-volumes/berth/util/retry"
 )
 
@@ -23,7 +21,7 @@ import (
 // and no node outlives the boot in which its number meant this volume.
 const (
 	// storeMark is a symlink whose text identifies the device.
-	storeMark = "identity"
+	storeMark = "berth-device"
 	// storeBacking is the node under the loop device that serves read-only
 	// claims: a read-only bind of a node still lets writes through.
 	storeBacking = "read-only"
@@ -61,7 +59,42 @@ func newNodeStore(ctx context.Context, req volume.MountDeviceRequest) (int, erro
 	return fd, nil
 }
 
-func setUpNode(ctx context.Context, store *source, point mountPoint, req volume.SetUpRequest) (volume.Mount, error) {
+// retarget gives a store over to the volume's new device. Nothing holds an idle
+// raw device open, so it can go while its claims stay.
+func retarget(ctx context.Context, store int, id volume.Device) error {
+	if mark := readMark(store); mark == "" || mark == markText(id) {
+		return nil
+	}
+	if err := detachReadOnlyView(ctx, store); err != nil {
+		return err
+	}
+	const next = storeMark + ".new"
+	for _, name := range []string{storeBacking, next} {
+		if err := unix.Unlinkat(store, name, 0); err != nil && !errors.Is(err, unix.ENOENT) {
+			return failed(err, "remove an old device node")
+		}
+	}
+	err := unix.Symlinkat(markText(id), store, next)
+	if err == nil {
+		err = unix.Renameat(store, next, store, storeMark)
+	}
+	return failed(err, "mark the volume's device nodes")
+}
+
+// dropStaleNode unmounts a claim's node that is for an earlier device.
+func dropStaleNode(ctx context.Context, store *source, number uint64, req volume.SetUpRequest) error {
+	stat, err := peek(req.Path, unix.AT_SYMLINK_NOFOLLOW)
+	if err != nil || !stat.mountRoot || stat.number != store.stat.number || stat.rdev == number {
+		return nil
+	}
+	var usage unix.Statfs_t
+	if unix.Statfs(req.Path, &usage) != nil || (usage.Flags&unix.ST_RDONLY != 0) != req.ReadOnly {
+		return nil // not stale, but made for other options
+	}
+	return unmount(ctx, req.Path)
+}
+
+func setUpNode(ctx context.Context, store *source, req volume.SetUpRequest) (volume.Mount, error) {
 	if req.SubPath != "" {
 		return volume.Mount{}, volume.Errorf(volume.ErrInvalid, "a raw block volume has no sub-path: leave it out")
 	}
@@ -77,6 +110,14 @@ func setUpNode(ctx context.Context, store *source, point mountPoint, req volume.
 		}
 		readOnly = true
 	}
+	if err := dropStaleNode(ctx, store, number, req); err != nil {
+		return volume.Mount{}, err
+	}
+	point, err := openMountPoint(req.Path, true)
+	if err != nil {
+		return volume.Mount{}, err
+	}
+	defer unix.Close(point.fd)
 	if !point.mountRoot {
 		err = bindNode(store.fd, number, point, req.MountSpec)
 	} else if !point.is(unix.S_IFBLK) || point.rdev != number {
@@ -127,60 +168,6 @@ func removeNode(global volume.GlobalMount, claimPath string) error {
 	return nil
 }
 
-// ensureReadOnlyView returns the number of the read-only loop device on dev.
-func ensureReadOnlyView(ctx context.Context, store int, dev *device) (uint64, error) {
-	if err := unix.Mknodat(store, storeBacking, unix.S_IFBLK|0o400, int(dev.Number)); err != nil && !errors.Is(err, unix.EEXIST) {
-		return 0, failed(err, "make a read-only view of %s", dev.Path)
-	}
-	backing, err := openBacking(store)
-	if err != nil {
-		return 0, failed(err, "make a read-only view of %s", dev.Path)
-	}
-	defer backing.Close()
-	view, err := loopdev.Find(backing, readMark(store))
-	if errors.Is(err, loopdev.ErrNotAttached) {
-		blockSize, _ := unix.IoctlGetUint32(dev.fd(), unix.BLKSSZGET)
-		view, err = loopdev.Attach(ctx, backing, loopdev.Config{Key: readMark(store), ReadOnly: true, BlockSize: blockSize})
-	}
-	if err == nil {
-		err = view.Keep()
-	}
-	if err != nil {
-		return 0, failed(err, "make a read-only view of %s", dev.Path)
-	}
-	id, err := Describe(view.Path)
-	return id.Number, err
-}
-
-func openBacking(store int) (*os.File, error) {
-	return os.Open(fdPath(store) + "/" + storeBacking)
-}
-
-// withReadOnlyView calls do if the store has a read-only loop device.
-func withReadOnlyView(store int, do func(loopdev.Device) error) error {
-	backing, err := openBacking(store)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	var view loopdev.Device
-	if err == nil {
-		view, err = loopdev.Find(backing, readMark(store))
-		backing.Close()
-	} else if path, linkErr := os.Readlink(fdPath(store)); linkErr == nil { // the device under it is gone
-		view, err = loopdev.Search(path+"/"+storeBacking, readMark(store))
-	}
-	if err == nil {
-		err = do(view)
-	}
-	switch {
-	case errors.Is(err, loopdev.ErrNotAttached):
-		return nil
-	case errors.Is(err, loopdev.ErrBusy):
-		return volume.Errorf(volume.ErrInUse, "its read-only view %w: stop what uses it", err)
-	}
-	return failed(err, "reach the volume's read-only view")
-}
-
 // unmountNodeStore leaves the store mounted while anything refers to a node,
 // because only the store can tell when that ends.
 func unmountNodeStore(ctx context.Context, global volume.GlobalMount) error {
@@ -191,12 +178,12 @@ func unmountNodeStore(ctx context.Context, global volume.GlobalMount) error {
 		return failed(err, "open %s", global.Path)
 	}
 	stat, err := statFD(store)
-	if err != nil || !stat.mountRoot || !isNodeStore(store, global.Device) {
+	if err != nil || !stat.mountRoot || readMark(store) == "" {
 		return unix.Close(store) // a stranger's mount shows when the directory is removed
 	}
 	err = retry.On(ctx, retry.Brief, volume.ErrInUse, func() error { return dropNodes(store) })
 	if err == nil {
-		err = withReadOnlyView(store, func(view loopdev.Device) error { return view.Detach(ctx) })
+		err = detachReadOnlyView(ctx, store)
 	}
 	unix.Close(store)
 	if err != nil {

@@ -89,3 +89,23 @@ func TestRawOpenerKeepsTheDevice(t *testing.T) {
 	ok(t, v.disconnect())
 	ok(t, disk.CheckUnused(v.device))
 }
+
+func TestRawClaimFollowsANewDevice(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	v := n.raw()
+	path := v.claim(volume.MountSpec{})
+	write(t, path, "mine")
+	ok(t, v.disconnect()) // behind the claim's back
+	n.raw()               // likely to get the number
+	fails(t, v.setUp(path, volume.MountSpec{}), volume.ErrNotFound)
+	equal(t, "health", v.stats().Health, volume.HealthDead)
+
+	ok(t, v.connect(false))
+	ok(t, v.mount())
+	ok(t, v.setUp(path, volume.MountSpec{}))
+	equal(t, "read", read(t, path)[:4], "mine")
+	equal(t, "mounts", len(testenv.Mounts(t, path)), 1)
+	ok(t, v.tearDown(path))
+	ok(t, v.unmount())
+}
