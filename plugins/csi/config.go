@@ -77,10 +77,10 @@ func (e endpoint) String() string { return e.network + "://" + e.address }
 // parseEndpoint reads the value of the configuration key of the given name.
 func parseEndpoint(key, text string) (endpoint, error) {
 	scheme, rest, found := strings.Cut(text, ":")
-	if !found || filepath.IsAbs(text) {
+	if rest = strings.TrimPrefix(rest, "//"); !found || filepath.IsAbs(text) {
 		scheme, rest = "unix", text
 	}
-	switch rest = strings.TrimPrefix(rest, "//"); {
+	switch {
 	case strings.ContainsRune(rest, 0):
 	case strings.EqualFold(scheme, "unix") && filepath.IsAbs(rest):
 		if rest = filepath.Clean(rest); len(rest) > maxSocketPath {

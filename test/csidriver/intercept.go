@@ -98,8 +98,13 @@ func (d *driver) admit(method string, request proto.Message) error {
 		d.violate(method, "%s", problem)
 		return status.Error(codes.InvalidArgument, problem)
 	}
-	if r, ok := request.(interface{ GetSecrets() map[string]string }); ok && d.Options.Secret != nil && !maps.Equal(r.GetSecrets(), d.Options.Secret) {
-		return status.Errorf(codes.Unauthenticated, "wrong secret %v", r.GetSecrets())
+	if r, ok := request.(interface{ GetSecrets() map[string]string }); ok {
+		if d.Options.Secret != nil && !maps.Equal(r.GetSecrets(), d.Options.Secret) {
+			return status.Errorf(codes.Unauthenticated, "wrong secret %v", r.GetSecrets())
+		}
+		if len(r.GetSecrets()) > 0 {
+			d.Secrets[method] = r.GetSecrets()
+		}
 	}
 	return nil
 }

@@ -31,7 +31,7 @@ func (d *driver) granted(id string, c *pb.VolumeCapability) (*csistate.Use, erro
 	if d.offers("ControllerPublishVolume") && !u.Attached {
 		return nil, status.Error(codes.FailedPrecondition, "the volume is not published to this node")
 	}
-	u.Exclusive = exclusive(c)
+	u.Mode, u.Exclusive = c.GetAccessMode().GetMode().String(), exclusive(c)
 	return u, nil
 }
 

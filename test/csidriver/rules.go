@@ -147,7 +147,7 @@ func (d *driver) checkReleased(method string, v *csistate.Volume) {
 }
 
 func (d *driver) checkContexts(method, id string, request proto.Message) {
-	if r, ok := request.(interface{ GetVolumeContext() map[string]string }); ok && !maps.Equal(r.GetVolumeContext(), volumeContext(id)) {
+	if r, ok := request.(interface{ GetVolumeContext() map[string]string }); ok && !d.Options.AnyContext && !maps.Equal(r.GetVolumeContext(), volumeContext(id)) {
 		d.violate(method, "volume_context is %v", r.GetVolumeContext())
 	}
 	if r, ok := request.(interface{ GetPublishContext() map[string]string }); ok {

@@ -22,6 +22,8 @@ type State struct {
 	Faults []Fault
 	// Heals counts the times that the faults were cleared.
 	Heals int
+	// Secrets holds the secret that came with the last call of each method.
+	Secrets map[string]map[string]string
 	// Violations describes each call that broke the specification.
 	Violations []string
 	// PublishedTwice describes each time that two nodes had a single-node volume.
@@ -38,6 +40,8 @@ type Options struct {
 	Without []string
 	// OddCapabilities adds capability numbers that the specification does not have.
 	OddCapabilities bool
+	// AnyContext takes calls that lack the volume's context.
+	AnyContext bool
 	// NotReady is what Probe says.
 	NotReady bool
 	// OfflineExpansion grows only volumes that no node has.
@@ -74,7 +78,8 @@ type Volume struct {
 // Use is what one node has of a volume.
 type Use struct {
 	Attached, ReadOnly bool
-	// Exclusive says that its access mode allows one node.
+	// Mode is its access mode, and Exclusive says that this allows one node.
+	Mode      string
 	Exclusive bool
 	// Fenced says that the volume was taken away without the node's cleanup.
 	Fenced bool
@@ -121,7 +126,7 @@ func Update(dir string, change func(*State) error) error {
 	if err := unix.Flock(int(file.Fd()), unix.LOCK_EX); err != nil {
 		return err
 	}
-	state := State{Volumes: map[string]*Volume{}, Snapshots: map[string]*Snapshot{}}
+	state := State{Volumes: map[string]*Volume{}, Snapshots: map[string]*Snapshot{}, Secrets: map[string]map[string]string{}}
 	if err := json.NewDecoder(file).Decode(&state); err != nil && !errors.Is(err, io.EOF) {
 		return err
 	}
