@@ -15,7 +15,9 @@ import (
 // the kernel's mount calls, and mounts that are seen outside a container.
 func (Binder) CheckNode(_ context.Context, req volume.CheckNodeRequest) (volume.CheckNodeResult, error) {
 	checks := []volume.Check{checkPrivileges(), checkKernel()}
-	checks = append(checks, checkPropagation("/var/lib/berth"))
+	if req.Dir != "" {
+		checks = append(checks, checkPropagation(req.Dir))
+	}
 	return volume.CheckNodeResult{Checks: checks}, nil
 }
 

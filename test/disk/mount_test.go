@@ -10,6 +10,7 @@ import (
 
 	"github.com/berth-volumes/berth/pkg/disk"
 	"github.com/berth-volumes/berth/pkg/volume"
+	"github.com/berth-volumes/berth/plugins/loop"
 	"github.com/berth-volumes/berth/test/internal/testenv"
 )
 
@@ -241,12 +242,20 @@ func TestPartOfAnotherFilesystem(t *testing.T) {
 
 func TestCheckNode(t *testing.T) {
 	t.Parallel()
-	n := newNode(t)
-	result, err := n.CheckNode(t.Context(), volume.CheckNodeRequest{})
-	ok(t, err)
-	for _, name := range []string{"privileges", "kernel", "ext4", "loop devices"} {
-		equal(t, name, slices.ContainsFunc(result.Checks, func(c volume.Check) bool { return c.Name == name && c.Status == volume.CheckOK }), true)
+	dir := scratch(t, "tmpfs", "")
+	status := func(name string) volume.CheckStatus {
+		result, err := loop.New(loop.Config{}).CheckNode(t.Context(), volume.CheckNodeRequest{Dir: dir + "/not/yet"})
+		ok(t, err)
+		return result.Checks[slices.IndexFunc(result.Checks, func(c volume.Check) bool { return c.Name == name })].Status
 	}
+	for _, name := range []string{"privileges", "kernel", "ext4", "loop devices"} {
+		equal(t, name, status(name), volume.CheckOK)
+	}
+	if _, err := os.Readlink("/proc/1/ns/mnt"); err == nil { // else nothing shows that this namespace is private
+		equal(t, "private", status("mount propagation"), volume.CheckWarning)
+	}
+	ok(t, unix.Mount("", dir, "", unix.MS_SHARED, ""))
+	equal(t, "shared", status("mount propagation"), volume.CheckOK)
 }
 
 func BenchmarkWarm(b *testing.B) {
