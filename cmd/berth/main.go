@@ -5,11 +5,17 @@ import (
 	"github.com/berth-volumes/berth/pkg/cli"
 	"github.com/berth-volumes/berth/plugins/csi"
 	"github.com/berth-volumes/berth/plugins/loop"
+	"github.com/berth-volumes/berth/plugins/rbd"
 )
 
 func main() {
+	helper := rbd.RunHelper()
 	cli.Main(
 		cli.Type("loop", loop.New),
+		cli.Type("rbd", func(config rbd.Config) *rbd.Plugin {
+			config.Helper = helper
+			return rbd.New(config)
+		}),
 		cli.Type("csi", csi.New),
 	)
 }

@@ -47,12 +47,13 @@ func (c *Client) Find(image Image, identity string) (ImageInfo, error) {
 
 // command is a request to the monitors.
 type command struct {
-	Prefix    string  `json:"prefix"`
-	Format    string  `json:"format"`
-	Blocklist string  `json:"blocklistop,omitempty"`
-	Address   string  `json:"addr,omitempty"`
-	Expire    float64 `json:"expire,omitempty"`
-	Detail    string  `json:"detail,omitempty"`
+	Prefix    string `json:"prefix"`
+	Format    string `json:"format"`
+	Blocklist string `json:"blocklistop,omitempty"`
+	Address   string `json:"addr,omitempty"`
+	// Expire is in seconds, and must be written with a decimal point.
+	Expire json.Number `json:"expire,omitempty"`
+	Detail string      `json:"detail,omitempty"`
 }
 
 // ask decodes the first JSON value of the monitors' reply into result, if not nil.
@@ -91,7 +92,8 @@ func (c *Client) Evict(image Image, address string, duration time.Duration) erro
 	if _, nonce, _ := strings.Cut(address, "/"); nonce == "" || nonce == "0" {
 		return volume.Errorf(volume.ErrInvalid, "%q stands for a whole host, not one client: fence it by hand", address)
 	}
-	if err := c.ask(command{Prefix: "osd blocklist", Blocklist: "add", Address: address, Expire: duration.Seconds()}, nil); err != nil {
+	expire := json.Number(seconds(duration) + ".0")
+	if err := c.ask(command{Prefix: "osd blocklist", Blocklist: "add", Address: address, Expire: expire}, nil); err != nil {
 		return err
 	}
 	if err := c.awaitLatestMap(); err != nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"math"
 	"net"
 	"strconv"
@@ -47,8 +48,6 @@ func dial(login Login, timeout time.Duration, more ...option) (*Client, error) {
 		{"keyring", "/dev/null"},
 		{"client_mount_timeout", seconds(timeout)},
 		{"rados_mon_op_timeout", seconds(timeout)},
-		// Fetching the configuration first retries ten times, each for the whole timeout.
-		{"no_mon_config", "true"},
 		{"log_to_stderr", "false"},
 		{"err_to_stderr", "false"},
 		{"rbd_move_parent_to_trash_on_remove", "true"},
@@ -56,16 +55,46 @@ func dial(login Login, timeout time.Duration, more ...option) (*Client, error) {
 	if login.Key != "" {
 		options = append(options, option{"key", string(login.Key)})
 	}
-	lib, err := connect(login.User, options)
+	// librados would keep trying, and then not say why it failed.
+	if !anyAnswers(monitors, timeout) {
+		return nil, volume.Errorf(volume.ErrUnavailable, "no Ceph monitor answers at %s: check the addresses and the network", strings.Join(monitors, ", "))
+	}
+	lib, err := connectWithin(timeout, login.User, options)
 	if err != nil {
 		return nil, whyNoConnection(err, login, monitors)
 	}
 	return &Client{library: lib}, nil
 }
 
+// connectWithin keeps to the timeout, which librados spends ten times over.
+func connectWithin(timeout time.Duration, user string, options []option) (library, error) {
+	type result struct {
+		lib library
+		err error
+	}
+	done, abandoned := make(chan result), make(chan struct{})
+	defer close(abandoned)
+	go func() {
+		lib, err := connect(user, options)
+		select {
+		case done <- result{lib, err}:
+		case <-abandoned:
+			if err == nil {
+				lib.Close()
+			}
+		}
+	}()
+	select {
+	case r := <-done:
+		return r.lib, r.err
+	case <-time.After(timeout):
+		return nil, syscall.ETIMEDOUT
+	}
+}
+
 func seconds(d time.Duration) string { return strconv.Itoa(int(math.Ceil(d.Seconds()))) }
 
-// whyNoConnection tells a dead monitor from a wrong key, which librados may not.
+// whyNoConnection explains a failure to sign in at monitors that answer.
 func whyNoConnection(err error, login Login, monitors []string) error {
 	var errno syscall.Errno
 	if !errors.As(err, &errno) {
@@ -73,8 +102,6 @@ func whyNoConnection(err error, login Login, monitors []string) error {
 	}
 	list := strings.Join(monitors, ", ")
 	switch {
-	case !anyAnswers(monitors):
-		return volume.Errorf(volume.ErrUnavailable, "no Ceph monitor answers at %s: check the addresses and the network", list)
 	case login.Key == "" && errno != syscall.ETIMEDOUT:
 		return volume.Errorf(volume.ErrInvalid, "the Ceph cluster wants a key for client.%s: name a secret or a keyring", login.User)
 	case errno == syscall.EACCES || errno == syscall.EPERM:
@@ -86,8 +113,8 @@ func whyNoConnection(err error, login Login, monitors []string) error {
 }
 
 // anyAnswers reports whether some monitor greets a new connection.
-func anyAnswers(monitors []string) bool {
-	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
+func anyAnswers(monitors []string, timeout time.Duration) bool {
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
 	var addresses []string
 	for _, monitor := range monitors {
@@ -112,7 +139,6 @@ func greets(ctx context.Context, address string) bool {
 	}
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	banner := make([]byte, len("ceph"))
-	n, _ := conn.Read(banner)
-	return string(banner[:n]) == "ceph"
+	banner, _ := io.ReadAll(io.LimitReader(conn, 4))
+	return string(banner) == "ceph"
 }

@@ -31,7 +31,8 @@ type native struct {
 }
 
 func connect(user string, options []option) (library, error) {
-	conn, err := rados.NewConnWithUser(user)
+	// Without a cluster name, librados ignores the options that silence its log.
+	conn, err := rados.NewConnWithClusterAndUser("ceph", "client."+user)
 	if err != nil {
 		return nil, withErrno(err)
 	}

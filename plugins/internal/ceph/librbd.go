@@ -117,10 +117,8 @@ func userSnapshots(image *rbd.Image) ([]Snapshot, error) {
 func (n *native) create(place Place, layout Layout, do func(*rados.IOContext, *rbd.ImageOptions) error) error {
 	options := rbd.NewRbdImageOptions()
 	defer options.Destroy()
-	// Clone format 2 needs no protected snapshot, and lets the snapshot go first.
 	err := errors.Join(
 		options.SetUint64(rbd.ImageOptionFormat, 2),
-		options.SetUint64(rbd.ImageOptionCloneFormat, 2),
 		options.SetUint64(rbd.ImageOptionFeatures, uint64(layout.Features)))
 	if err == nil && layout.DataPool != "" {
 		err = options.SetString(rbd.ImageOptionDataPool, layout.DataPool)
@@ -151,6 +149,10 @@ func (n *native) Clone(parent Image, snapshot string, child Image, layout Layout
 		return err
 	}
 	return n.create(child.Place, layout, func(to *rados.IOContext, options *rbd.ImageOptions) error {
+		// This format needs no protected snapshot, and lets the snapshot go first.
+		if err := options.SetUint64(rbd.ImageOptionCloneFormat, 2); err != nil {
+			return err
+		}
 		return rbd.CloneImage(from, parent.Name, snapshot, to, child.Name, options)
 	})
 }

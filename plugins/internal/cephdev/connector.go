@@ -102,12 +102,17 @@ func (c *Connector) connect(ctx context.Context, s *site, o order, req volume.Co
 		return s.describe(existing)
 	}
 	mapper, err := c.choose(ctx, s.image)
+	if err == nil && !o.ReadOnly {
+		err = s.client.CheckRoom(s.image.Pool) // even opening an image for writing would wait for room
+	}
 	if err != nil {
 		return volume.Device{}, err
 	}
 	if existing.exists() {
 		s.changed = true
-		if err := c.remove(ctx, o.Key); err != nil {
+		if err := c.remove(ctx, o.Key); errors.Is(err, volume.ErrInUse) {
+			return volume.Device{}, volume.Errorf(volume.ErrInUse, "%s no longer reaches its image, but is still in use: release all of the volume's claims, then mount it again", existing.path)
+		} else if err != nil {
 			return volume.Device{}, err
 		}
 	}
@@ -124,7 +129,8 @@ func (c *Connector) connect(ctx context.Context, s *site, o order, req volume.Co
 	s.changed = true
 	made, err := mapper.attach(ctx, s.client, o, announce)
 	if err != nil {
-		return volume.Device{}, errors.Join(err, c.remove(ctx, o.Key))
+		_ = c.remove(ctx, o.Key) // Disconnect tries again, and reports
+		return volume.Device{}, err
 	}
 	return s.describe(made)
 }

@@ -2,7 +2,6 @@ package cephdev
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -14,6 +13,7 @@ import (
 
 	"github.com/berth-volumes/berth/pkg/volume"
 	"github.com/berth-volumes/berth/plugins/internal/ceph"
+	"github.com/berth-volumes/berth/util/loopdev"
 )
 
 // fuseMapper puts a loop device on a file that a process of its own serves.
@@ -24,14 +24,6 @@ import (
 type fuseMapper struct {
 	caller ceph.Caller
 	helper Helper
-}
-
-// served is written before the loop device is attached. It may be out of date:
-// it counts only while that device is backed by a file of that name.
-type served struct {
-	Device string `json:"device"`
-	File   string `json:"file"`
-	Client string `json:"client"`
 }
 
 func (f fuseMapper) recordPath(key string) string {
@@ -46,7 +38,7 @@ func (f fuseMapper) check() error {
 	if !f.helper.hooked {
 		return volume.Errorf(volume.ErrUnsupported, "this program cannot serve images through FUSE: call rbd.RunHelper first in main, and put its result in the plugin's Config")
 	}
-	for _, path := range []string{"/dev/fuse", "/dev/loop-control"} {
+	for _, path := range []string{"/dev/fuse", loopdev.Control} {
 		if _, err := os.Stat(path); err != nil {
 			return volume.Errorf(volume.ErrUnsupported, "serving images through FUSE needs %s: load the fuse and loop modules", path)
 		}
@@ -54,20 +46,8 @@ func (f fuseMapper) check() error {
 	return nil
 }
 
-func (f fuseMapper) record(key string) (record served, err error) {
-	text, err := os.ReadFile(f.recordPath(key))
-	if errors.Is(err, fs.ErrNotExist) {
-		return served{}, nil
-	}
-	// A torn record is from before the device was attached, or from another boot.
-	if err != nil || json.Unmarshal(text, &record) != nil || !backs(record.File, record.Device) {
-		return served{}, err
-	}
-	return record, nil
-}
-
 func (f fuseMapper) find(key string) (mapping, error) {
-	record, err := f.record(key)
+	record, err := readServed(f.recordPath(key))
 	if err != nil || record == (served{}) {
 		return mapping{}, err
 	}
@@ -76,7 +56,7 @@ func (f fuseMapper) find(key string) (mapping, error) {
 		if err := f.server(key).signal(refreshSignal); err != nil {
 			return err
 		}
-		return refreshLoop(record)
+		return record.refresh()
 	}
 	return mapping{mapper: FUSE, path: record.Device, client: record.Client, readOnly: isReadOnly(record.Device), alive: alive, refresh: refresh}, err
 }
@@ -101,13 +81,12 @@ func (f fuseMapper) attach(ctx context.Context, _ *ceph.Client, o order, announc
 	if err != nil {
 		return mapping{}, err
 	}
-	err = f.caller.Step("AttachLoop", func() error {
-		return attachLoop(mount, record.File, o.ReadOnly, func(device string) error {
-			record.Device = device
-			text, err := json.Marshal(record)
-			return errors.Join(err, os.WriteFile(f.recordPath(o.Key), text, 0o600))
-		})
-	})
+	if err := record.write(f.recordPath(o.Key)); err != nil {
+		return mapping{}, err
+	}
+	if err = f.caller.Step("AttachLoop", func() error { return record.attach(ctx, mount, o.ReadOnly) }); err == nil {
+		err = record.write(f.recordPath(o.Key))
+	}
 	return mapping{mapper: FUSE, path: record.Device, client: record.Client, readOnly: o.ReadOnly, alive: true}, err
 }
 
@@ -117,19 +96,19 @@ func fileName(o order, address string) string {
 }
 
 func (f fuseMapper) detach(ctx context.Context, key string) error {
-	record, err := f.record(key)
+	record, err := readServed(f.recordPath(key))
 	if err != nil {
 		return err
 	}
 	if record != (served{}) {
-		if err := f.caller.Step("DetachLoop", func() error { return detachLoop(ctx, record) }); err != nil {
+		if err := f.caller.Step("DetachLoop", func() error { return record.detach(ctx) }); err != nil {
 			return err
 		}
 	}
 	if err := f.server(key).awaitExit(ctx, f.caller.RequestTimeout()); err != nil {
 		return err
 	}
-	return errors.Join(removeFile(f.recordPath(key)), removeFile(f.server(key).log))
+	return errors.Join(removeFile(f.recordPath(key)), removeFile(f.recordPath(key)+".new"), removeFile(f.server(key).log))
 }
 
 func removeFile(path string) error {

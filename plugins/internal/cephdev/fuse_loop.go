@@ -2,127 +2,134 @@ package cephdev
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/berth-volumes/berth/pkg/volume"
+	"github.com/berth-volumes/berth/util/loopdev"
+	"github.com/berth-volumes/berth/util/retry"
 )
 
-// backs reports whether the served file of that name is behind the loop device.
-// It asks sysfs, which answers also if the server is dead or stopped.
-func backs(file, device string) bool {
-	backing, _ := readAttribute("/sys/block", filepath.Base(device), "loop/backing_file")
-	return strings.TrimSuffix(backing, " (deleted)") == "/"+file
+// served records a loop device on a served file. It is checked against sysfs,
+// which, unlike the device, answers also if the server is dead.
+type served struct {
+	File   string `json:"file"`
+	Client string `json:"client"`
+	// Device is empty while it is being attached.
+	Device string `json:"device,omitempty"`
 }
 
-// attachLoop puts a loop device on a file of mount. It passes each device to
-// intend before it tries it.
-func attachLoop(mount *os.File, name string, readOnly bool, intend func(device string) error) error {
-	config := unix.LoopConfig{Size: 512, Info: unix.LoopInfo64{Flags: unix.LO_FLAGS_DIRECT_IO}}
-	mode := unix.O_RDWR
-	if readOnly {
-		mode = unix.O_RDONLY
-		config.Info.Flags |= unix.LO_FLAGS_READ_ONLY
+// readServed returns a zero record unless its device is attached.
+func readServed(path string) (record served, err error) {
+	text, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return served{}, nil
 	}
-	file, err := unix.Openat(int(mount.Fd()), name, mode|unix.O_DIRECT|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return fmt.Errorf("opening the served image: %w", err)
+	// Only a power loss tears a record, and no device survives that.
+	if err != nil || json.Unmarshal(text, &record) != nil {
+		return served{}, err
 	}
-	defer unix.Close(file)
-	config.Fd = uint32(file)
-	copy(config.Info.File_name[:unix.LO_NAME_SIZE-1], name)
+	candidates := []string{record.Device}
+	if record.Device == "" {
+		candidates, err = filepath.Glob("/sys/block/loop*")
+	}
+	for _, candidate := range candidates {
+		if record.Device = "/dev/" + filepath.Base(candidate); record.attached() {
+			return record, nil
+		}
+	}
+	return served{}, err
+}
 
-	control, err := os.OpenFile("/dev/loop-control", os.O_RDWR, 0)
+func (s served) write(path string) error {
+	text, err := json.Marshal(s)
+	if err == nil {
+		err = os.WriteFile(path+".new", text, 0o600)
+	}
 	if err != nil {
 		return err
 	}
-	defer control.Close()
-	for range 1000 { // others race for the same free device
-		var number int
-		if number, err = unix.IoctlRetInt(int(control.Fd()), unix.LOOP_CTL_GET_FREE); err != nil {
-			break
-		}
-		device := fmt.Sprintf("/dev/loop%d", number)
-		if err := intend(device); err != nil {
-			return err
-		}
-		if err = configureLoop(device, &config); !errors.Is(err, unix.EBUSY) && !errors.Is(err, unix.ENXIO) {
-			break
-		}
+	return os.Rename(path+".new", path)
+}
+
+func (s served) attached() bool {
+	backing, _ := readAttribute("/sys/block", filepath.Base(s.Device), "loop/backing_file")
+	return strings.TrimSuffix(backing, " (deleted)") == "/"+s.File
+}
+
+// attach puts a loop device on the file, which is in mount.
+func (s *served) attach(ctx context.Context, mount *os.File, readOnly bool) error {
+	mode := unix.O_RDWR
+	if readOnly {
+		mode = unix.O_RDONLY
 	}
+	// With O_DIRECT the device passes requests on whole, and many at a time.
+	fd, err := unix.Openat(int(mount.Fd()), s.File, mode|unix.O_DIRECT|unix.O_CLOEXEC, 0)
 	if err != nil {
-		return fmt.Errorf("attaching a loop device: %w", err)
+		return fmt.Errorf("opening the served image: %w", err)
+	}
+	file := os.NewFile(uintptr(fd), s.File)
+	defer file.Close()
+	device, err := loopdev.Attach(ctx, file, loopdev.Config{Key: s.File, ReadOnly: readOnly, BlockSize: 512})
+	if err != nil {
+		return err
+	}
+	s.Device = device.Path
+	// The number's last user may have turned discards off.
+	queue := filepath.Join("/sys/block", filepath.Base(s.Device), "queue")
+	if most, err := readAttribute(queue, "discard_max_hw_bytes"); err == nil {
+		_ = writeAttribute(filepath.Join(queue, "discard_max_bytes"), most) // sysfs may be read-only
 	}
 	return nil
 }
 
-func configureLoop(path string, config *unix.LoopConfig) error {
-	device, err := os.OpenFile(path, os.O_RDWR, 0)
+// refresh also makes the kernel ask the server for the file's size.
+func (s served) refresh() error {
+	device, err := loopdev.At(s.Device, s.File)
 	if err != nil {
 		return err
 	}
-	defer device.Close()
-	if err := unix.IoctlLoopConfigure(int(device.Fd()), config); err != nil {
-		return err
-	}
-	// These two settings are left over from the number's last user.
-	queue := filepath.Join("/sys/block", filepath.Base(path), "queue")
-	if most, err := readAttribute(queue, "discard_max_hw_bytes"); err == nil {
-		_ = writeAttribute(filepath.Join(queue, "discard_max_bytes"), most) // sysfs may be read-only
-	}
-	return unix.IoctlSetPointerInt(int(device.Fd()), unix.BLKROSET, 0)
+	return device.Refresh()
 }
 
-// withLoop runs do on the device, unless it is no longer the recorded one.
-func withLoop(record served, do func(fd int) error) error {
-	device, err := os.Open(record.Device)
-	if errors.Is(err, unix.ENXIO) {
+func (s served) detach(ctx context.Context) error {
+	device, err := loopdev.At(s.Device, s.File)
+	if err == nil {
+		err = device.Detach(ctx)
+	}
+	if errors.Is(err, unix.ENOTCONN) || errors.Is(err, unix.ECONNABORTED) {
+		err = retry.On(ctx, retry.Brief, loopdev.ErrBusy, s.detachDead)
+	}
+	switch {
+	case errors.Is(err, loopdev.ErrNotAttached):
 		return nil
-	} else if err != nil {
-		return err
+	case errors.Is(err, loopdev.ErrBusy):
+		return inUse(s.Device)
 	}
-	defer device.Close()
-	if !backs(record.File, record.Device) {
-		return nil
-	}
-	return do(int(device.Fd()))
+	return err
 }
 
-func refreshLoop(record served) error {
-	return withLoop(record, func(fd int) error {
-		// Asking for the status makes the kernel fetch the file's size again.
-		if _, err := unix.IoctlLoopGetStatus64(fd); err != nil {
-			return err
-		}
-		return unix.IoctlSetInt(fd, unix.LOOP_SET_CAPACITY, 0)
-	})
-}
-
-// detachLoop detaches the device unless it is open. The kernel never refuses:
-// it marks an open device to go with its last user, and that mark is taken back.
-// A dead device keeps it, as its status cannot be read.
-func detachLoop(ctx context.Context, record served) error {
-	return whileBusy(ctx, func() error {
-		return withLoop(record, func(fd int) error {
-			if err := unix.IoctlSetInt(fd, unix.LOOP_CLR_FD, 0); err != nil {
-				return os.NewSyscallError("detaching "+record.Device, err)
-			}
-			status, err := unix.IoctlLoopGetStatus64(fd)
-			if errors.Is(err, unix.ENXIO) {
-				return nil
-			}
-			if err == nil {
-				status.Flags &^= unix.LO_FLAGS_AUTOCLEAR
-				if err := unix.IoctlLoopSetStatus64(fd, status); err != nil {
-					return volume.Errorf(volume.ErrInUse, "%w, and will go with its last user: %w", inUse(record.Device), err)
-				}
-			}
-			return inUse(record.Device)
-		})
-	})
+// detachDead detaches a device whose status cannot be read for lack of a
+// server. One that is open goes with its last user.
+func (s served) detachDead() error {
+	node, err := os.OpenFile(s.Device, os.O_RDONLY|unix.O_EXCL, 0)
+	switch {
+	case !s.attached():
+		err = nil
+	case errors.Is(err, unix.EBUSY), errors.Is(err, unix.ENXIO):
+		err = nil // mounted, or on its way out
+	case err == nil:
+		err = unix.IoctlSetInt(int(node.Fd()), unix.LOOP_CLR_FD, 0)
+	}
+	_ = node.Close()
+	if err == nil && s.attached() {
+		return loopdev.ErrBusy
+	}
+	return err
 }

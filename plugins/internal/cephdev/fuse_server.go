@@ -53,6 +53,8 @@ func serve(orders *json.Decoder, reports *json.Encoder) error {
 	if err := unix.FcntlFlock(uintptr(unix.Stderr), unix.F_SETLKW, &unix.Flock_t{Type: unix.F_WRLCK}); err != nil {
 		return fmt.Errorf("locking the log: %w", err)
 	}
+	// While it has no device, Ceph must not keep it waiting: nobody may be left to end it.
+	idle := time.AfterFunc(6*o.Timeout, func() { log.Fatal("no answer from Ceph") })
 	client, err := ceph.DialForIO(o.Login, o.Timeout)
 	if err != nil {
 		return err
@@ -76,9 +78,11 @@ func serve(orders *json.Decoder, reports *json.Encoder) error {
 	if err != nil {
 		return err
 	}
+	idle.Stop()
 	ended := make(chan struct{})
 	go func() {
 		server.Serve()
+		idle.Reset(o.Timeout)
 		close(ended)
 	}()
 	_ = reports.Encode(serverReport{}) // if the starter is gone, so is the filesystem

@@ -18,6 +18,7 @@ import (
 
 	"github.com/berth-volumes/berth/pkg/volume"
 	"github.com/berth-volumes/berth/plugins/internal/ceph"
+	"github.com/berth-volumes/berth/util/retry"
 )
 
 const rbdBus = "/sys/bus/rbd"
@@ -160,7 +161,7 @@ func withKernelKey(name string, key ceph.Key, use func() error) error {
 }
 
 func (k kernelMapper) detach(ctx context.Context, key string) error {
-	return whileBusy(ctx, func() error {
+	return retry.On(ctx, retry.Brief, volume.ErrInUse, func() error {
 		m, err := k.find(key)
 		if err != nil || !m.exists() {
 			return err

@@ -7,7 +7,6 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/berth-volumes/berth/pkg/volume"
 	"github.com/berth-volumes/berth/plugins/internal/ceph"
@@ -118,17 +117,6 @@ func (c *Connector) Checks() []volume.Check {
 		kernel.Status, kernel.Detail = volume.CheckWarning, "the kernel has no rbd module, so images are served through FUSE"
 	}
 	return []volume.Check{library, kernel, fuse}
-}
-
-// whileBusy repeats try while the device is in use, but only for as long as
-// udev, or a process between fork and exec, may keep one open.
-func whileBusy(ctx context.Context, try func() error) error {
-	for end := time.Now().Add(time.Second); ; {
-		err := try()
-		if !errors.Is(err, volume.ErrInUse) || time.Now().After(end) || pause(ctx) != nil {
-			return err
-		}
-	}
 }
 
 func inUse(path string) error {
