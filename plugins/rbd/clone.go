@@ -96,9 +96,9 @@ func (p *Plugin) clone(ctx context.Context, at located, req volume.ProvisionRequ
 // endClone removes the passing snapshot and the note, if there is one.
 func (p *Plugin) endClone(ctx context.Context, at located) error {
 	note, err := ceph.Get(ctx, p.caller, p.changing(at), func(_ context.Context, client *ceph.Client) (note cloneNote, _ error) {
-		value, _, err := client.ReadAttribute(at.place, noteObject(at), noteAttribute)
+		attributes, _, err := client.ReadAttributes(at.place, noteObject(at))
 		if err == nil {
-			err = json.Unmarshal(value, &note)
+			err = json.Unmarshal(attributes[noteAttribute], &note)
 		}
 		return note, err
 	})

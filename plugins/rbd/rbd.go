@@ -140,7 +140,7 @@ func (p *Plugin) CheckHealth(ctx context.Context, _ volume.HealthRequest) error 
 				return err
 			}
 			// An OSD must answer this, if only to say that there is no such object.
-			if _, _, err := client.ReadAttribute(s.place, "rbd_info", ""); !errors.Is(err, syscall.ENOENT) {
+			if _, _, err := client.ReadAttributes(s.place, "rbd_info"); !errors.Is(err, syscall.ENOENT) {
 				return err
 			}
 			return nil

@@ -104,16 +104,14 @@ func (n *native) in(place Place, do func(*rados.IOContext) error) error {
 	return explain(withErrno(do(ioctx)), n.user, place)
 }
 
-func (n *native) ReadAttribute(place Place, object, name string) (value []byte, version uint64, err error) {
+func (n *native) ReadAttributes(place Place, object string) (all map[string][]byte, version uint64, err error) {
 	err = n.in(place, func(ioctx *rados.IOContext) error {
-		all, err := ioctx.ListXattrs(object)
-		if err == nil {
-			value = all[name]
+		if all, err = ioctx.ListXattrs(object); err == nil {
 			version, err = ioctx.GetLastVersion()
 		}
 		return err
 	})
-	return value, version, err
+	return all, version, err
 }
 
 func (n *native) WriteAttribute(place Place, object, name string, value []byte, version uint64) error {

@@ -35,9 +35,8 @@ type library interface {
 	Lockers(ImageInfo) ([]Peer, error)
 	BreakLock(ImageInfo, Peer) error
 
-	// ReadAttribute returns an object's extended attribute, empty if it is not
-	// set, and the object's version.
-	ReadAttribute(place Place, object, name string) ([]byte, uint64, error)
+	// ReadAttributes returns an object's extended attributes and its version.
+	ReadAttributes(place Place, object string) (map[string][]byte, uint64, error)
 	// WriteAttribute returns [ErrChanged] unless the object has that version.
 	// With version 0 it makes the object if need be.
 	WriteAttribute(place Place, object, name string, value []byte, version uint64) error

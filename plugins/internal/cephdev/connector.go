@@ -118,7 +118,7 @@ func (c *Connector) connect(ctx context.Context, s *site, o order, req volume.Co
 	}
 	announce := func(address string) error { return s.announce(ctx, address) }
 	if o.ReadOnly {
-		announce = func(string) error { return nil }
+		announce = func(address string) error { return s.announceReader(ctx, address) }
 		err = s.admitReader(ctx, req.TakeOver)
 	} else {
 		err = s.acquire(ctx, req)
@@ -137,10 +137,10 @@ func (c *Connector) connect(ctx context.Context, s *site, o order, req volume.Co
 
 // vet reports whether the device that exists is the one to return.
 func (s *site) vet(existing mapping, req volume.ConnectRequest) (bool, error) {
-	sound := existing.alive && existing.readOnly == req.ReadOnly
 	if req.ReadOnly {
-		return sound, nil
+		return s.vetReader(existing, req)
 	}
+	sound := existing.alive && !existing.readOnly
 	if err := s.checkNotFenced(req); err != nil || !sound || !s.mine() || s.hold.Client != existing.client {
 		return false, err
 	}
@@ -152,11 +152,16 @@ func (s *site) vet(existing mapping, req volume.ConnectRequest) (bool, error) {
 }
 
 func (s *site) describe(m mapping) (volume.Device, error) {
+	if !m.readOnly && !s.mine() {
+		return volume.Device{}, s.fenced()
+	}
 	device, err := disk.Describe(m.path)
 	device.Context = map[string]string{mapperEntry: string(m.mapper)}
 	if !m.readOnly {
 		device.Tenure = s.hold.Tenure
 		device.Context[clientEntry], device.Context[holdEntry] = m.client, s.hold.ID
+	} else if _, recorded := s.readers[s.owner]; recorded {
+		device.Context[clientEntry] = m.client
 	}
 	return device, err
 }
@@ -178,9 +183,14 @@ func (c *Connector) Fence(ctx context.Context, t Target, req volume.FenceRequest
 	return c.onSite(ctx, t, func(s *site, ctx context.Context) error { return s.fence(ctx, req) })
 }
 
-// Evict fences whichever other node has the image, as a take-over would.
+// Evict fences whichever other nodes have the image, as a take-over would.
 func (c *Connector) Evict(ctx context.Context, t Target) error {
-	return c.onSite(ctx, t, (*site).evictHolder)
+	return c.onSite(ctx, t, func(s *site, ctx context.Context) error {
+		if err := s.evictWriter(ctx); err != nil {
+			return err
+		}
+		return s.evictReaders(ctx, everyReader)
+	})
 }
 
 // onSite runs work that is needless if the image is gone, and that must follow

@@ -78,7 +78,10 @@ func (s *site) heldBy(holder string) error {
 }
 
 func (s *site) evict(address string, duration time.Duration) error {
-	s.changed = true
+	if slices.Contains(s.evicted, address) {
+		return nil
+	}
+	s.changed, s.evicted = true, append(s.evicted, address)
 	s.caller.Host.Log.Info("blocklisting a Ceph client", "image", s.image.Image.String(), "client", address)
 	return s.caller.Step("Blocklist", func() error { return s.client.Evict(s.image.Image, address, duration) })
 }
@@ -102,7 +105,8 @@ func (s *site) vacate(takeOver bool) error {
 	if err != nil {
 		return err
 	}
-	if len(others.lockers) > 0 || len(others.watchers) > 0 && !present.has(s.hold.Client) {
+	wasAlive := present.has(s.hold.Client) || slices.Contains(s.evicted, s.hold.Client)
+	if len(others.lockers) > 0 || len(others.watchers) > 0 && !wasAlive {
 		return volume.Errorf(volume.ErrConflict, "image %s is held by %s, but %s uses it too: stop that client, or blocklist it and remove its lock, and try again", s.image.Image, s.hold, others)
 	}
 	return s.evict(s.hold.Client, ceph.MaybeAlive)
@@ -128,8 +132,8 @@ func (s *site) displace(others occupants, takeOver bool) error {
 	return nil
 }
 
-// evictHolder frees the image of whichever other node has it.
-func (s *site) evictHolder(ctx context.Context) error {
+// evictWriter frees the image of whichever other node writes to it.
+func (s *site) evictWriter(ctx context.Context) error {
 	first := s.hold
 	return s.update(ctx, "BreakLock", func() (hold, error) {
 		if s.mine() {
@@ -147,9 +151,16 @@ func (s *site) fence(ctx context.Context, req volume.FenceRequest) error {
 			return err
 		}
 	}
+	unrecorded := len(req.Device.Context) == 0
+	err := s.evictReaders(ctx, func(reader hold) bool {
+		return reader.Client == recorded || unrecorded && reader.Node == req.Node
+	})
+	if err != nil {
+		return err
+	}
 	return s.update(ctx, "BreakLock", func() (hold, error) {
 		theirs := s.hold.ID == req.Device.Context[holdEntry]
-		if len(req.Device.Context) == 0 {
+		if unrecorded {
 			theirs = s.hold.Node == req.Node && !s.mine()
 		}
 		switch {

@@ -1,6 +1,7 @@
 package cephdev
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
@@ -45,9 +46,12 @@ type site struct {
 	owner string
 
 	hold    hold
+	readers map[string]hold
 	version uint64
 	// changed says that the call may have had an effect.
 	changed bool
+	// evicted are the clients that the call has cut off.
+	evicted []string
 }
 
 func (c *Connector) visit(client *ceph.Client, t Target) (*site, error) {
@@ -66,13 +70,16 @@ func (c *Connector) visit(client *ceph.Client, t Target) (*site, error) {
 func (s *site) mine() bool { return s.hold.Owner == s.owner }
 
 func (s *site) read() error {
-	value, version, err := s.client.ReadAttribute(s.image.Place, s.image.Header(), holdAttribute)
-	s.hold, s.version = hold{}, version
-	if err == nil && len(value) > 0 && json.Unmarshal(value, &s.hold) != nil {
-		return volume.Errorf(volume.ErrNeedsRepair, "the lock of %s is unreadable: once no node uses the image, remove the attribute %s from the object %s with 'rados rmxattr'",
-			s.image.Image, holdAttribute, s.image.Header())
+	attributes, version, err := s.client.ReadAttributes(s.image.Place, s.image.Header())
+	s.hold, s.readers, s.version = hold{}, map[string]hold{}, version
+	decode := func(name string, into any) error {
+		if value := attributes[name]; len(value) > 0 && (value[0] != '{' || json.Unmarshal(value, into) != nil) {
+			return volume.Errorf(volume.ErrNeedsRepair, "the lock of %s is unreadable: once no node uses the image, remove the attribute %s from the object %s with 'rados rmxattr'",
+				s.image.Image, name, s.image.Header())
+		}
+		return nil
 	}
-	return err
+	return cmp.Or(err, decode(holdAttribute, &s.hold), decode(readersAttribute, &s.readers))
 }
 
 // CheckUnheld returns [volume.ErrInUse] if a node holds the image, as it may
@@ -85,6 +92,9 @@ func CheckUnheld(client *ceph.Client, image ceph.ImageInfo) error {
 	if s.hold != (hold{}) {
 		return volume.Errorf(volume.ErrInUse, "image %s is held by %s: release it there first", image.Image, s.hold)
 	}
+	if reader, ok := s.otherReader(); ok {
+		return volume.Errorf(volume.ErrInUse, "image %s is read by %s: release it there first", image.Image, reader)
+	}
 	others, err := s.others()
 	if err == nil && !others.none() {
 		err = volume.Errorf(volume.ErrInUse, "image %s is held by %s: stop that client first", image.Image, others)
@@ -92,15 +102,26 @@ func CheckUnheld(client *ceph.Client, image ceph.ImageInfo) error {
 	return err
 }
 
-// update replaces the hold with what decide returns, and decides afresh
-// whenever another client has changed the header meanwhile.
+// update replaces the hold with what decide returns.
 func (s *site) update(ctx context.Context, step string, decide func() (hold, error)) error {
+	return s.swap(ctx, step, holdAttribute, func() (any, error) {
+		next, err := decide()
+		if err != nil || next == s.hold {
+			return nil, err
+		}
+		return next, nil
+	})
+}
+
+// swap writes what decide returns, unless that is nil, and decides afresh
+// whenever another client has changed the header meanwhile.
+func (s *site) swap(ctx context.Context, step, attribute string, decide func() (any, error)) error {
 	for ctx.Err() == nil {
 		if err := s.read(); err != nil {
 			return err
 		}
 		next, err := decide()
-		if err != nil || next == s.hold {
+		if err != nil || next == nil {
 			return err
 		}
 		value, err := json.Marshal(next)
@@ -108,12 +129,16 @@ func (s *site) update(ctx context.Context, step string, decide func() (hold, err
 			return err
 		}
 		err = s.caller.Step(step, func() error {
-			return s.client.WriteAttribute(s.image.Place, s.image.Header(), holdAttribute, value, s.version)
+			return s.client.WriteAttribute(s.image.Place, s.image.Header(), attribute, value, s.version)
 		})
-		if !errors.Is(err, ceph.ErrChanged) {
-			s.hold, s.changed = next, true
+		if errors.Is(err, ceph.ErrChanged) {
+			continue
+		}
+		s.changed = true
+		if err != nil {
 			return err
 		}
+		return s.read()
 	}
 	return context.Cause(ctx)
 }
@@ -137,9 +162,17 @@ func (s *site) fenced() error {
 func (s *site) acquire(ctx context.Context, req volume.ConnectRequest) error {
 	var refusal error
 	first := s.hold
+	if req.TakeOver {
+		if err := s.evictReaders(ctx, everyReader); err != nil {
+			return err
+		}
+	}
 	err := s.update(ctx, "Lock", func() (hold, error) {
 		if err := s.checkNotFenced(req); err != nil {
 			return hold{}, err
+		}
+		if reader, ok := s.otherReader(); ok {
+			return hold{}, s.heldBy("the reader " + reader.String())
 		}
 		// A take-over is aimed at the holder that it found, not at a later one.
 		takeOver := req.TakeOver && s.hold.ID == first.ID
@@ -165,24 +198,6 @@ func (s *site) acquire(ctx context.Context, req volume.ConnectRequest) error {
 	return errors.Join(err, refusal)
 }
 
-// admitReader refuses to read under a writer, whose filesystem would look damaged.
-func (s *site) admitReader(ctx context.Context, takeOver bool) error {
-	switch {
-	case s.mine():
-		return s.release(ctx)
-	case takeOver:
-		return s.evictHolder(ctx)
-	case s.hold != hold{}:
-		return s.heldBy(s.hold.String())
-	}
-	// Watchers say nothing here: under older kernels, readers watch too.
-	others, err := s.others()
-	if err == nil && len(others.lockers) > 0 {
-		err = s.heldBy(others.String())
-	}
-	return err
-}
-
 // announce records which client writes for this node.
 func (s *site) announce(ctx context.Context, address string) error {
 	return s.update(ctx, "RecordClient", func() (hold, error) {
@@ -197,6 +212,15 @@ func (s *site) announce(ctx context.Context, address string) error {
 
 // release gives up this node's hold, once its device is gone.
 func (s *site) release(ctx context.Context) error {
+	if _, reads := s.readers[s.owner]; reads {
+		err := s.updateReaders(ctx, "Unlock", func(readers map[string]hold) error {
+			delete(readers, s.owner)
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
 	return s.update(ctx, "Unlock", func() (hold, error) {
 		if !s.mine() {
 			return s.hold, nil
