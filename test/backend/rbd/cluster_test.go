@@ -1,0 +1,170 @@
+//go:build backends && ceph
+
+package rbd_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/ceph/go-ceph/rados"
+	librbd "github.com/ceph/go-ceph/rbd"
+
+	"github.com/berth-volumes/berth/pkg/volume"
+	"github.com/berth-volumes/berth/test/internal/rig"
+	"github.com/berth-volumes/berth/test/internal/testenv"
+)
+
+// cluster looks at Ceph by other means than the plugin's.
+type cluster struct {
+	*rig.Ceph
+	t    testing.TB
+	conn *rados.Conn
+}
+
+func sharedCluster(t testing.TB) *cluster {
+	t.Helper()
+	testenv.RequireRoot(t)
+	return inspect(t, shared)
+}
+
+var extraClusters atomic.Int32
+
+// ownCluster is for a test that disturbs a cluster, or must know all that it holds.
+func ownCluster(t testing.TB) *cluster {
+	t.Helper()
+	testenv.RequireRoot(t)
+	started, err := rig.StartCeph(rig.CephConfig{Port: 3300 + 10*int(extraClusters.Add(1))})
+	must(t, err)
+	t.Cleanup(started.Stop)
+	return inspect(t, started)
+}
+
+func inspect(t testing.TB, ceph *rig.Ceph) *cluster {
+	t.Helper()
+	conn, err := rados.NewConnWithClusterAndUser("ceph", "client.admin")
+	must(t, err)
+	for name, value := range map[string]string{"mon_host": ceph.Monitors[0], "key": ceph.AdminKey, "keyring": "/dev/null", "err_to_stderr": "false"} {
+		must(t, conn.SetConfigOption(name, value))
+	}
+	must(t, conn.Connect())
+	t.Cleanup(conn.Shutdown)
+	return &cluster{ceph, t, conn}
+}
+
+func (c *cluster) run(program string, args ...string) string {
+	c.t.Helper()
+	printed, err := c.Run(program, args...)
+	must(c.t, err)
+	return printed
+}
+
+func (c *cluster) pool(name string) *rados.IOContext {
+	c.t.Helper()
+	must(c.t, c.conn.WaitForLatestOSDMap())
+	ioctx, err := c.conn.OpenIOContext(name)
+	must(c.t, err)
+	c.t.Cleanup(ioctx.Destroy)
+	return ioctx
+}
+
+func (c *cluster) newPool(name string) {
+	c.t.Helper()
+	c.run("ceph", "osd", "pool", "create", name, "1")
+	c.run("rbd", "pool", "init", name)
+}
+
+func imageName(v volume.Volume) string { return v.Handle[strings.LastIndex(v.Handle, "/")+1:] }
+
+// open opens an image of the pool "rbd", until the returned function is called.
+func (c *cluster) open(v volume.Volume, writable bool) (*librbd.Image, func()) {
+	c.t.Helper()
+	open := librbd.OpenImageReadOnly
+	if writable {
+		open = librbd.OpenImage
+	}
+	image, err := open(c.pool("rbd"), imageName(v), librbd.NoSnapshot)
+	must(c.t, err)
+	done := sync.OnceFunc(func() { _ = image.Close() })
+	c.t.Cleanup(done)
+	return image, done
+}
+
+func (c *cluster) address() string {
+	address, err := c.conn.GetAddrs()
+	must(c.t, err)
+	return strings.TrimPrefix(address, "v2:")
+}
+
+// blocklistedUntil is empty for a client that is not on the list.
+func (c *cluster) blocklistedUntil(address string) string {
+	c.t.Helper()
+	reply, _, err := c.conn.MonCommand([]byte(`{"prefix": "osd blocklist ls", "format": "json"}`))
+	must(c.t, err)
+	var entries []struct{ Addr, Until string }
+	must(c.t, json.NewDecoder(strings.NewReader(string(reply))).Decode(&entries))
+	for _, entry := range entries {
+		if entry.Addr == address {
+			return entry.Until
+		}
+	}
+	return ""
+}
+
+func (c *cluster) blocklisted(address string) bool { return c.blocklistedUntil(address) != "" }
+
+// objects lists the objects of the pool "rbd" whose names have the text.
+func (c *cluster) objects(text string) (names []string) {
+	c.t.Helper()
+	must(c.t, c.pool("rbd").ListObjects(func(name string) {
+		if strings.Contains(name, text) {
+			names = append(names, name)
+		}
+	}))
+	return names
+}
+
+func (c *cluster) dataObjects(v volume.Volume) []string {
+	image, done := c.open(v, false)
+	defer done()
+	id, err := image.GetId()
+	must(c.t, err)
+	return c.objects("rbd_data." + id)
+}
+
+// wantFree checks that the image has no hold, lock or watcher.
+func (c *cluster) wantFree(v volume.Volume) {
+	c.t.Helper()
+	image, done := c.open(v, false)
+	defer done()
+	id, err := image.GetId()
+	must(c.t, err)
+	attributes, err := c.pool("rbd").ListXattrs("rbd_header." + id)
+	must(c.t, err)
+	_, lockers, err := image.ListLockers()
+	must(c.t, err)
+	watchers, err := image.ListWatchers()
+	must(c.t, err)
+	if hold := string(attributes["berth.hold"]) + string(attributes["berth.readers"]); strings.Trim(hold, "{}") != "" || len(lockers)+len(watchers) > 0 {
+		c.t.Fatalf("%s has the hold %s, the lockers %v and the watchers %v", v.Handle, hold, lockers, watchers)
+	}
+}
+
+// wantEmpty checks that the pool "rbd" has nothing of any image.
+func (c *cluster) wantEmpty(when ...any) {
+	c.t.Helper()
+	left := slices.DeleteFunc(c.objects(""), func(name string) bool {
+		return slices.Contains([]string{"rbd_directory", "rbd_info", "rbd_trash", "rbd_children"}, name)
+	})
+	names, err := librbd.GetImageNames(c.pool("rbd"))
+	must(c.t, err)
+	trash, err := librbd.GetTrashList(c.pool("rbd"))
+	must(c.t, err)
+	if len(left)+len(names)+len(trash) > 0 {
+		c.t.Fatalf("%s: the pool has the images %v, the trash %v and the objects %v", fmt.Sprint(when...), names, trash, left)
+	}
+}
