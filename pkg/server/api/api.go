@@ -1,0 +1,120 @@
+// Package api serves a manager over HTTP. Each method of the manager is a
+// route, POST /api/v1/METHOD, that takes its request and returns its result as
+// JSON. GET /api/v1/openapi.yaml describes them, and package client calls them.
+package api
+
+import (
+	"context"
+	_ "embed"
+	"encoding/json"
+	"net/http"
+	"reflect"
+	"strings"
+	"time"
+
+	"github.com/berth-volumes/berth/pkg/internal/wire"
+	"github.com/berth-volumes/berth/pkg/manager"
+	"github.com/berth-volumes/berth/pkg/server/internal/httpio"
+	"github.com/berth-volumes/berth/pkg/volume"
+)
+
+// Prefix begins the path of every route.
+const Prefix = "/api/"
+
+//go:embed openapi.yaml
+var description []byte
+
+// New returns the API of m. Whoever can reach the handler can mount over any
+// empty directory of the node, so the caller must see to authentication.
+func New(m *manager.Manager) http.Handler {
+	return routes{
+		"Provision":      call(m.Provision),
+		"Import":         call(m.Import),
+		"SetUp":          call(m.SetUp),
+		"TearDown":       call(m.TearDown),
+		"Drain":          call(m.Drain),
+		"Delete":         call(m.Delete),
+		"Forget":         call(m.Forget),
+		"Wipe":           call(m.Wipe),
+		"Repair":         call(m.Repair),
+		"Expand":         call(m.Expand),
+		"Detach":         call(m.Detach),
+		"CreateSnapshot": call(m.CreateSnapshot),
+		"DeleteSnapshot": call(m.DeleteSnapshot),
+		"ListSnapshots":  call(m.ListSnapshots),
+		"Get":            call(m.Get),
+		"List":           call(m.List),
+		"ListClaims":     call(m.ListClaims),
+		"Discover":       call(m.Discover),
+		"Capacity":       call(m.Capacity),
+		"ListPlugins":    call(m.ListPlugins),
+		"CheckNode":      call(m.CheckNode),
+		"Recover":        call(m.Recover),
+		"Node": call(func(context.Context, struct{}) (wire.NodeResult, error) {
+			return wire.NodeResult{Node: m.Node()}, nil
+		}),
+	}
+}
+
+// routes holds the handler of each method.
+type routes map[string]http.HandlerFunc
+
+func (all routes) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	name := strings.TrimPrefix(r.URL.Path, wire.Prefix)
+	serve, method := all[name], http.MethodPost
+	if name == "openapi.yaml" {
+		serve, method = describe, http.MethodGet
+	}
+	switch {
+	case serve == nil:
+		// Not ErrNotFound, which would tell a newer client that a volume is absent.
+		err := volume.Errorf(volume.ErrUnsupported, "this agent has no route %.80q: %sopenapi.yaml lists those it has", r.URL.Path, wire.Prefix)
+		httpio.Reply(w, http.StatusNotFound, wire.NewFailure(err))
+	case r.Method != method:
+		fail(w, httpio.WrongMethod(w, r, method), nil)
+	default:
+		serve(w, r)
+	}
+}
+
+func describe(w http.ResponseWriter, _ *http.Request) {
+	w.Header().Set("Content-Type", "application/yaml")
+	_, _ = w.Write(description)
+}
+
+func call[Request, Result any](method func(context.Context, Request) (Result, error)) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		var request Request
+		if err := httpio.Decode(w, r, &request); err != nil {
+			fail(w, err, nil)
+			return
+		}
+		ctx := r.Context()
+		if text := r.Header.Get(wire.TimeoutHeader); text != "" {
+			timeout, err := time.ParseDuration(text)
+			if err != nil {
+				fail(w, volume.Errorf(volume.ErrInvalid, "header %s is not a duration such as 30s", wire.TimeoutHeader), nil)
+				return
+			}
+			var cancel context.CancelFunc
+			ctx, cancel = context.WithTimeout(ctx, timeout)
+			defer cancel()
+		}
+		result, err := method(ctx, request)
+		switch {
+		case err == nil:
+			httpio.Reply(w, http.StatusOK, result)
+		case reflect.ValueOf(result).IsZero():
+			fail(w, err, nil)
+		default:
+			partial, _ := json.Marshal(result) // plain data
+			fail(w, err, partial)
+		}
+	}
+}
+
+func fail(w http.ResponseWriter, err error, partial json.RawMessage) {
+	failure := wire.NewFailure(err)
+	failure.Result = partial
+	httpio.Reply(w, httpio.Status(err), failure)
+}

@@ -1,0 +1,89 @@
+// Package docker serves a manager through Docker's volume plugin protocol,
+// which Podman speaks too.
+package docker
+
+import (
+	"context"
+	"net/http"
+
+	"github.com/berth-volumes/berth/pkg/manager"
+	"github.com/berth-volumes/berth/pkg/server/internal/httpio"
+	"github.com/berth-volumes/berth/pkg/server/internal/keylock"
+	"github.com/berth-volumes/berth/pkg/volume"
+)
+
+// request is the body of every call.
+type request struct {
+	Name string
+	// ID names the user of a mount.
+	ID   string
+	Opts map[string]string
+}
+
+// reply is the answer to every call.
+type reply struct {
+	Err          string
+	Implements   []string     `json:",omitzero"`
+	Capabilities capabilities `json:",omitzero"`
+	Mountpoint   string       `json:",omitzero"`
+	Volume       *volumeInfo  `json:",omitzero"`
+	Volumes      []volumeInfo `json:",omitzero"`
+}
+
+type capabilities struct{ Scope string }
+
+type driver struct {
+	m *manager.Manager
+	// mounts makes the calls that count one mount ID's claims take turns.
+	mounts keylock.Set
+}
+
+// New returns the volume driver over m. Serve it on a socket that only root
+// can use, such as /run/docker/plugins/berth.sock: its name is the driver's.
+func New(m *manager.Manager) http.Handler {
+	d := &driver{m: m}
+	return routes{
+		"/Plugin.Activate":           always(reply{Implements: []string{"VolumeDriver"}}),
+		"/VolumeDriver.Capabilities": always(reply{Capabilities: capabilities{Scope: "local"}}),
+		"/VolumeDriver.Create":       d.create,
+		"/VolumeDriver.Remove":       d.remove,
+		"/VolumeDriver.Get":          d.get,
+		"/VolumeDriver.List":         d.list,
+		"/VolumeDriver.Path":         d.path,
+		"/VolumeDriver.Mount":        d.mount,
+		"/VolumeDriver.Unmount":      d.unmount,
+	}
+}
+
+type call func(context.Context, request) (reply, error)
+
+func always(answer reply) call {
+	return func(context.Context, request) (reply, error) { return answer, nil }
+}
+
+type routes map[string]call
+
+func (all routes) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("Content-Type", "application/vnd.docker.plugins.v1+json")
+	answer, err := all.serve(w, r)
+	if err != nil { // Podman reads Err only if the status says so
+		httpio.Reply(w, httpio.Status(err), reply{Err: err.Error()})
+		return
+	}
+	httpio.Reply(w, http.StatusOK, answer)
+}
+
+func (all routes) serve(w http.ResponseWriter, r *http.Request) (reply, error) {
+	serve := all[r.URL.Path]
+	if serve == nil {
+		return reply{}, volume.Errorf(volume.ErrNotFound, "no route %.80q: this socket serves Docker's volume plugin protocol", r.URL.Path)
+	}
+	if r.Method != http.MethodPost {
+		return reply{}, httpio.WrongMethod(w, r, http.MethodPost)
+	}
+	var body request
+	if err := httpio.Decode(w, r, &body); err != nil {
+		return reply{}, err
+	}
+	return serve(r.Context(), body)
+}

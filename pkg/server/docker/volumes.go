@@ -1,0 +1,100 @@
+package docker
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/berth-volumes/berth/pkg/manager"
+	"github.com/berth-volumes/berth/pkg/volume"
+)
+
+type volumeInfo struct {
+	Name       string
+	Mountpoint string `json:",omitzero"`
+	CreatedAt  string `json:",omitzero"`
+	Status     status
+}
+
+// status is what `docker volume inspect` shows.
+type status struct {
+	Plugin    string            `json:"plugin"`
+	Class     string            `json:"class,omitempty"`
+	Handle    string            `json:"handle"`
+	Size      int64             `json:"size"`
+	FS        string            `json:"fs,omitempty"`
+	Access    volume.AccessMode `json:"access"`
+	State     manager.State     `json:"state"`
+	Owned     bool              `json:"owned"`
+	LastError string            `json:"last_error,omitempty"`
+}
+
+func (d *driver) create(ctx context.Context, req request) (reply, error) {
+	if len(req.Opts) == 0 {
+		// A bare name asks only that the volume exist, however it was made.
+		if _, err := d.m.Get(ctx, manager.GetRequest{Volume: req.Name}); !errors.Is(err, volume.ErrNotFound) {
+			return reply{}, err
+		}
+	}
+	provision, err := parseOptions(req.Opts)
+	if err != nil {
+		return reply{}, err
+	}
+	provision.Name, provision.CheckBackend = req.Name, true
+	_, err = d.m.Provision(ctx, provision)
+	return reply{}, err
+}
+
+func (d *driver) remove(ctx context.Context, req request) (reply, error) {
+	v, err := d.m.Get(ctx, manager.GetRequest{Volume: req.Name})
+	switch {
+	case errors.Is(err, volume.ErrNotFound):
+		err = nil
+	case err != nil:
+	case v.Owned, v.State == manager.StateDamaged: // a damaged record is not dropped unseen
+		_, err = d.m.Delete(ctx, manager.DeleteRequest{Volume: req.Name})
+	default:
+		_, err = d.m.Forget(ctx, manager.ForgetRequest{Volume: req.Name})
+	}
+	return reply{}, err
+}
+
+func (d *driver) get(ctx context.Context, req request) (reply, error) {
+	v, err := d.m.Get(ctx, manager.GetRequest{Volume: req.Name})
+	info := d.describe(v)
+	return reply{Volume: &info}, err
+}
+
+func (d *driver) path(ctx context.Context, req request) (reply, error) {
+	v, err := d.m.Get(ctx, manager.GetRequest{Volume: req.Name})
+	return reply{Mountpoint: d.describe(v).Mountpoint}, err
+}
+
+func (d *driver) list(ctx context.Context, _ request) (reply, error) {
+	all, err := d.m.List(ctx, manager.ListRequest{})
+	volumes := []volumeInfo{}
+	for _, v := range all.Volumes {
+		if !v.Inline {
+			volumes = append(volumes, d.describe(v))
+		}
+	}
+	return reply{Volumes: volumes}, err
+}
+
+func (d *driver) describe(v manager.Volume) volumeInfo {
+	info := volumeInfo{Name: v.Name, Status: status{
+		Plugin: v.Plugin, Class: v.Class, Handle: v.Handle, Size: v.Size, FS: v.FS,
+		Access: v.Access, State: v.State, Owned: v.Owned, LastError: v.LastError,
+	}}
+	if !v.Created.IsZero() {
+		info.CreatedAt = v.Created.Format(time.RFC3339)
+	}
+	for _, claim := range v.Claims {
+		if d.live(claim) && strings.HasPrefix(claim.Workload, workloadPrefix) && claim.Name == claimName(1) {
+			info.Mountpoint = claim.Path
+			break
+		}
+	}
+	return info
+}
