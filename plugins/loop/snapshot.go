@@ -69,7 +69,9 @@ func (p *Plugin) copyVolume(ctx context.Context, image *os.File, vol volume.Volu
 	if err != nil {
 		return err
 	}
-	if atomic, err := copyImage(ctx, image, source); err != nil || atomic || !vol.Block {
+	atomic, err := copyImage(ctx, image, source)
+	// Once the caller gives up, the filesystem is thawed under the copy.
+	if err = cmp.Or(err, ctx.Err()); err != nil || atomic || !vol.Block {
 		return err
 	}
 	// Nothing can freeze a raw device, so a write during the copy has torn it.

@@ -1,6 +1,7 @@
 package disk
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -238,6 +239,10 @@ func TestCloneByReflink(t *testing.T) {
 	equal(t, "bytes copied", strings.Count(read(t, clone.Handle), "x"), small)
 	equal(t, "shared", strings.Contains(run(t, "filefrag", "-v", clone.Handle), "shared"), true)
 	ok(t, device.Close())
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel() // which lets the manager thaw the source
+	_, err = v.CreateSnapshot(ctx, volume.CreateSnapshotRequest{Tags: newTags("snap"), Volume: v.Volume})
+	fails(t, err, context.Canceled)
 	ok(t, v.disconnect())
 }
 
