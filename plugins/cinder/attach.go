@@ -1,10 +1,11 @@
 package cinder
 
 import (
-	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/google/uuid"
 
@@ -32,10 +33,10 @@ func (p *Plugin) Attach(ctx context.Context, req volume.AttachRequest) (_ volume
 	if err != nil || !v.Multiattach {
 		return attachment, err
 	}
-	// Cinder lets every racer attach such a volume, so whoever sees a rival leaves.
+	// Cinder lets every racer attach such a volume, so whoever sees a rival fails.
 	v, holders, err := c.inspect(ctx, v.ID)
 	if found := rivals(v, holders, req); err == nil && len(found) > 0 {
-		return volume.Attachment{}, cmp.Or(p.detach(ctx, c, v.ID, req.NodeID), heldBy(v, found[0]))
+		return volume.Attachment{}, heldBy(v, found[0])
 	}
 	return attachment, err
 }
@@ -47,15 +48,12 @@ func (p *Plugin) Detach(ctx context.Context, req volume.DetachRequest) (err erro
 	if req.NodeID, err = p.nodeID(ctx, req.NodeID); err != nil {
 		return err
 	}
-	return p.detach(ctx, p.attachingCloud(req.Volume), req.Volume.Handle, req.NodeID)
-}
-
-// detach goes by the recorded id, as the attach mode may have been changed since.
-func (p *Plugin) detach(ctx context.Context, c *cloud, id, nodeID string) error {
-	if isServer(nodeID) {
-		return p.unplug(ctx, c, id, nodeID)
+	// The recorded id decides, as the attach mode may have been changed since.
+	c := p.attachingCloud(req.Volume)
+	if isServer(req.NodeID) {
+		return p.unplug(ctx, c, req.Volume.Handle, req.NodeID)
 	}
-	return c.detachDirect(ctx, id, nodeID)
+	return c.detachDirect(ctx, req.Volume.Handle, req.NodeID)
 }
 
 func (p *Plugin) nodeID(ctx context.Context, recorded string) (string, error) {
@@ -77,6 +75,20 @@ func (p *Plugin) Connect(ctx context.Context, req volume.ConnectRequest) (volume
 // Disconnect implements [volume.Connector].
 func (p *Plugin) Disconnect(ctx context.Context, req volume.DisconnectRequest) error {
 	return p.node.Disconnect(ctx, req)
+}
+
+// recheckTime is how long a volume that is connected already waits for the cloud.
+const recheckTime = 5 * time.Second
+
+// recheck is confirm for a volume that is connected already. That goes on
+// working while the cloud is down, so only a clear answer counts against it.
+func recheck[T any](ctx context.Context, req volume.ConnectRequest, confirm func(context.Context, volume.ConnectRequest) (T, error)) error {
+	brief, cancel := context.WithTimeout(ctx, recheckTime)
+	defer cancel()
+	if _, err := confirm(brief, req); errors.Is(err, volume.ErrFenced) || errors.Is(err, volume.ErrNotFound) {
+		return volume.NoEffect(err)
+	}
+	return ctx.Err()
 }
 
 func attachmentGone(id string) error {

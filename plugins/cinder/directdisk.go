@@ -114,12 +114,16 @@ func (n *directNode) checkCeph(ctx context.Context, v volume.Volume) error {
 }
 
 // Connect maps the image, but only while Cinder says that this node has it.
-func (n *directNode) Connect(ctx context.Context, req volume.ConnectRequest) (volume.Device, error) {
-	attachment, err := n.confirm(ctx, req.Volume, req.Attachment)
+func (n *directNode) Connect(ctx context.Context, req volume.ConnectRequest) (_ volume.Device, err error) {
+	if req.Previous.Path != "" && req.Attachment.ID != "" {
+		err = recheck(ctx, req, n.confirm)
+	} else {
+		req.Attachment, err = n.confirm(ctx, req)
+	}
 	if err != nil {
 		return volume.Device{}, volume.NoEffect(err)
 	}
-	target, err := n.target(req.Volume, attachment)
+	target, err := n.target(req.Volume, req.Attachment)
 	if err != nil {
 		return volume.Device{}, volume.NoEffect(err)
 	}
@@ -128,14 +132,15 @@ func (n *directNode) Connect(ctx context.Context, req volume.ConnectRequest) (vo
 		return device, err
 	}
 	// Whoever took the volume meanwhile found nothing to fence.
-	if _, err := n.confirm(ctx, req.Volume, attachment); err != nil {
+	if _, err := n.confirm(ctx, req); err != nil {
 		return volume.Device{}, err
 	}
 	return device, nil
 }
 
 // confirm returns this node's attachment if Cinder still has it.
-func (n *directNode) confirm(ctx context.Context, v volume.Volume, recorded volume.Attachment) (volume.Attachment, error) {
+func (n *directNode) confirm(ctx context.Context, req volume.ConnectRequest) (volume.Attachment, error) {
+	v, recorded := req.Volume, req.Attachment
 	nodeID, err := n.id(ctx)
 	if err != nil {
 		return volume.Attachment{}, err
@@ -156,7 +161,7 @@ func (n *directNode) confirm(ctx context.Context, v volume.Volume, recorded volu
 func (n *directNode) Disconnect(ctx context.Context, req volume.DisconnectRequest) (err error) {
 	attachment := req.Attachment
 	if attachment.ID == "" {
-		attachment, err = n.confirm(ctx, req.Volume, attachment)
+		attachment, err = n.confirm(ctx, volume.ConnectRequest{Volume: req.Volume})
 		if errors.Is(err, volume.ErrFenced) || errors.Is(err, volume.ErrNotFound) || errors.Is(err, volume.ErrUnsupported) {
 			return n.ceph.Disconnect(ctx, cephdev.Target{ID: req.Volume.ID})
 		} else if err != nil {

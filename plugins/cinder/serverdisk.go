@@ -27,10 +27,12 @@ const (
 // Connect finds the disk by its serial.
 func (n *serverNode) Connect(ctx context.Context, req volume.ConnectRequest) (volume.Device, error) {
 	id := req.Volume.Handle
-	// The very same disk cannot have been away, so the cloud need not be up.
 	found, device, err := findDevice(ctx, id)
 	if err == nil && device.Sequence != 0 && device.Sequence == req.Previous.Sequence {
-		device.Tenure = req.Previous.Tenure
+		if err := recheck(ctx, req, n.confirm); err != nil {
+			return volume.Device{}, err
+		}
+		device.Tenure = req.Previous.Tenure // the very same disk cannot have been away
 		return device, setReadOnly(found, device, req.ReadOnly)
 	}
 	attachment, err := n.confirm(ctx, req)

@@ -90,6 +90,9 @@ func (t tagged[T]) ensure(ctx context.Context, token string, create func() (T, e
 	if item, err = t.await(ctx, id, openstack.Creating, openstack.Downloading); err != nil {
 		return item, openstack.Unsure(err)
 	}
+	if isDoomed(item.Common()) {
+		return item, volume.Errorf(volume.ErrUnavailable, "someone is deleting the new Cinder %s %s: try again", t.kind, id)
+	}
 	if item.Common().Status == openstack.Error {
 		reason := t.failure(ctx, "create the "+t.kind, id)
 		if err := t.deleteAll(ctx, "", token); err != nil {

@@ -21,6 +21,7 @@ const (
 	attempts      = 5
 	firstBackoff  = 200 * time.Millisecond
 	maxRetryAfter = 30 * time.Second
+	dialTimeout   = 10 * time.Second
 	// idleTimeout is below Apache's five seconds: a POST on a connection that
 	// the server is closing has an unknown outcome.
 	idleTimeout = 4 * time.Second
@@ -67,6 +68,7 @@ type call struct {
 // do makes the call, with a new token if need be, and repeats it where that is safe.
 func (c *Client) do(ctx context.Context, r call) error {
 	var stale *session
+	start := time.Now()
 	for attempt := 1; ; attempt++ {
 		s, err := c.currentSession(ctx, stale)
 		mayHaveRun := false
@@ -90,7 +92,8 @@ func (c *Client) do(ctx context.Context, r call) error {
 		if !failed.transient || mayHaveRun && r.once {
 			return err
 		}
-		if attempt >= attempts || failed.retryAfter > maxRetryAfter {
+		silent := failed.network && attempt > 1 && time.Since(start) > dialTimeout
+		if attempt >= attempts || silent || failed.retryAfter > maxRetryAfter {
 			failed.transient = false // spares the caller a round of retries of its own
 			return err
 		}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"net"
 	"net/http"
 	"slices"
 	"strings"
@@ -71,6 +72,7 @@ func (c *Client) signIn(ctx context.Context, credentials Credentials) (*session,
 		Timeout: c.config.Timeout,
 		Transport: &http.Transport{
 			Proxy:               http.ProxyFromEnvironment,
+			DialContext:         (&net.Dialer{Timeout: dialTimeout}).DialContext,
 			TLSClientConfig:     credentials.tls,
 			MaxIdleConnsPerHost: 16,
 			IdleConnTimeout:     idleTimeout,
