@@ -3,6 +3,7 @@ package main
 
 import (
 	"github.com/berth-volumes/berth/pkg/cli"
+	"github.com/berth-volumes/berth/plugins/cinder"
 	"github.com/berth-volumes/berth/plugins/csi"
 	"github.com/berth-volumes/berth/plugins/loop"
 	"github.com/berth-volumes/berth/plugins/rbd"
@@ -15,6 +16,10 @@ func main() {
 		cli.Type("rbd", func(config rbd.Config) *rbd.Plugin {
 			config.Helper = helper
 			return rbd.New(config)
+		}),
+		cli.Type("cinder", func(config cinder.Config) *cinder.Plugin {
+			config.Helper = helper
+			return cinder.New(config)
 		}),
 		cli.Type("csi", csi.New),
 	)
