@@ -1,0 +1,679 @@
+openapi: 3.0.3
+info:
+  title: Berth
+  version: '1'
+  description: >-
+    The API of a Berth agent, on the socket berth.sock in its root and, if configured, on TCP with TLS.
+    Every call is safe to repeat, and hanging up cancels it. A request is one JSON object of at most 1 MiB,
+    and unknown fields are refused. Replies may gain fields. They hold no secret and no mount option.
+security: [{}, {token: []}]
+paths:
+  /api/v1/openapi.yaml:
+    get:
+      operationId: Describe
+      summary: Return this description.
+      responses:
+        '200': {description: Done., content: {application/yaml: {}}}
+  /api/v1/Provision:
+    post:
+      operationId: Provision
+      summary: Make a volume.
+      parameters: [{$ref: '#/components/parameters/Timeout'}]
+      requestBody: {content: {application/json: {schema: {$ref: '#/components/schemas/ProvisionRequest'}}}}
+      responses:
+        '200': {description: Done., content: {application/json: {schema: {$ref: '#/components/schemas/Volume'}}}}
+        default: {$ref: '#/components/responses/Failure'}
+  /api/v1/Import:
+    post:
+      operationId: Import
+      summary: Check an existing backend volume and record it.
+      parameters: [{$ref: '#/components/parameters/Timeout'}]
+      requestBody: {content: {application/json: {schema: {$ref: '#/components/schemas/ImportRequest'}}}}
+      responses:
+        '200': {description: Done., content: {application/json: {schema: {$ref: '#/components/schemas/Volume'}}}}
+        default: {$ref: '#/components/responses/Failure'}
+  /api/v1/SetUp:
+    post:
+      operationId: SetUp
+      summary: Claim a volume for a workload and mount it.
+      parameters: [{$ref: '#/components/parameters/Timeout'}]
+      requestBody: {content: {application/json: {schema: {$ref: '#/components/schemas/SetUpRequest'}}}}
+      responses:
+        '200': {description: Done., content: {application/json: {schema: {$ref: '#/components/schemas/Mount'}}}}
+        default: {$ref: '#/components/responses/Failure'}
+  /api/v1/TearDown:
+    post:
+      operationId: TearDown
+      summary: Release a workload's claims.
+      parameters: [{$ref: '#/components/parameters/Timeout'}]
+      requestBody: {content: {application/json: {schema: {$ref: '#/components/schemas/TearDownRequest'}}}}
+      responses:
+        '200': {description: Done., content: {application/json: {schema: {$ref: '#/components/schemas/ReleaseResult'}}}}
+        default: {$ref: '#/components/responses/Failure'}
+  /api/v1/Drain:
+    post:
+      operationId: Drain
+      summary: Release every claim on the node.
+      parameters: [{$ref: '#/components/parameters/Timeout'}]
+      requestBody: {content: {application/json: {schema: {$ref: '#/components/schemas/DrainRequest'}}}}
+      responses:
+        '200': {description: Done., content: {application/json: {schema: {$ref: '#/components/schemas/ReleaseResult'}}}}
+        default: {$ref: '#/components/responses/Failure'}
+  /api/v1/Delete:
+    post:
+      operationId: Delete
+      summary: Destroy a volume that Berth owns.
+      parameters: [{$ref: '#/components/parameters/Timeout'}]
+      requestBody: {content: {application/json: {schema: {$ref: '#/components/schemas/DeleteRequest'}}}}
+      responses:
+        '200': {description: Done., content: {application/json: {schema: {$ref: '#/components/schemas/DeleteResult'}}}}
+        default: {$ref: '#/components/responses/Failure'}
+  /api/v1/Forget:
+    post:
+      operationId: Forget
+      summary: Drop a volume's record and keep the volume.
+      parameters: [{$ref: '#/components/parameters/Timeout'}]
+      requestBody: {content: {application/json: {schema: {$ref: '#/components/schemas/ForgetRequest'}}}}
+      responses:
+        '200': {description: Done., content: {application/json: {schema: {$ref: '#/components/schemas/ForgetResult'}}}}
+        default: {$ref: '#/components/responses/Failure'}
+  /api/v1/Wipe:
+    post:
+      operationId: Wipe
+      summary: Erase a volume's contents.
+      parameters: [{$ref: '#/components/parameters/Timeout'}]
+      requestBody: {content: {application/json: {schema: {$ref: '#/components/schemas/WipeRequest'}}}}
+      responses:
+        '200': {description: Done., content: {application/json: {schema: {$ref: '#/components/schemas/Volume'}}}}
+        default: {$ref: '#/components/responses/Failure'}
+  /api/v1/Repair:
+    post:
+      operationId: Repair
+      summary: Check and fix a volume's filesystem.
+      parameters: [{$ref: '#/components/parameters/Timeout'}]
+      requestBody: {content: {application/json: {schema: {$ref: '#/components/schemas/RepairRequest'}}}}
+      responses:
+        '200': {description: Done., content: {application/json: {schema: {$ref: '#/components/schemas/RepairResult'}}}}
+        default: {$ref: '#/components/responses/Failure'}
+  /api/v1/Expand:
+    post:
+      operationId: Expand
+      summary: Grow a volume.
+      parameters: [{$ref: '#/components/parameters/Timeout'}]
+      requestBody: {content: {application/json: {schema: {$ref: '#/components/schemas/ExpandRequest'}}}}
+      responses:
+        '200': {description: Done., content: {application/json: {schema: {$ref: '#/components/schemas/Volume'}}}}
+        default: {$ref: '#/components/responses/Failure'}
+  /api/v1/Detach:
+    post:
+      operationId: Detach
+      summary: Take a volume from another node, fencing that node first.
+      parameters: [{$ref: '#/components/parameters/Timeout'}]
+      requestBody: {content: {application/json: {schema: {$ref: '#/components/schemas/DetachRequest'}}}}
+      responses:
+        '200': {description: Done., content: {application/json: {schema: {$ref: '#/components/schemas/Volume'}}}}
+        default: {$ref: '#/components/responses/Failure'}
+  /api/v1/CreateSnapshot:
+    post:
+      operationId: CreateSnapshot
+      summary: Take a snapshot.
+      parameters: [{$ref: '#/components/parameters/Timeout'}]
+      requestBody: {content: {application/json: {schema: {$ref: '#/components/schemas/CreateSnapshotRequest'}}}}
+      responses:
+        '200': {description: Done., content: {application/json: {schema: {$ref: '#/components/schemas/Snapshot'}}}}
+        default: {$ref: '#/components/responses/Failure'}
+  /api/v1/DeleteSnapshot:
+    post:
+      operationId: DeleteSnapshot
+      summary: Destroy a snapshot.
+      parameters: [{$ref: '#/components/parameters/Timeout'}]
+      requestBody: {content: {application/json: {schema: {$ref: '#/components/schemas/DeleteSnapshotRequest'}}}}
+      responses:
+        '200': {description: Done., content: {application/json: {schema: {$ref: '#/components/schemas/DeleteResult'}}}}
+        default: {$ref: '#/components/responses/Failure'}
+  /api/v1/ListSnapshots:
+    post:
+      operationId: ListSnapshots
+      summary: List snapshots.
+      parameters: [{$ref: '#/components/parameters/Timeout'}]
+      requestBody: {content: {application/json: {schema: {$ref: '#/components/schemas/ListSnapshotsRequest'}}}}
+      responses:
+        '200': {description: Done., content: {application/json: {schema: {$ref: '#/components/schemas/ListSnapshotsResult'}}}}
+        default: {$ref: '#/components/responses/Failure'}
+  /api/v1/Get:
+    post:
+      operationId: Get
+      summary: Describe a volume.
+      parameters: [{$ref: '#/components/parameters/Timeout'}]
+      requestBody: {content: {application/json: {schema: {$ref: '#/components/schemas/GetRequest'}}}}
+      responses:
+        '200': {description: Done., content: {application/json: {schema: {$ref: '#/components/schemas/Volume'}}}}
+        default: {$ref: '#/components/responses/Failure'}
+  /api/v1/List:
+    post:
+      operationId: List
+      summary: List volumes.
+      parameters: [{$ref: '#/components/parameters/Timeout'}]
+      requestBody: {content: {application/json: {schema: {$ref: '#/components/schemas/ListRequest'}}}}
+      responses:
+        '200': {description: Done., content: {application/json: {schema: {$ref: '#/components/schemas/ListResult'}}}}
+        default: {$ref: '#/components/responses/Failure'}
+  /api/v1/ListClaims:
+    post:
+      operationId: ListClaims
+      summary: List claims.
+      parameters: [{$ref: '#/components/parameters/Timeout'}]
+      requestBody: {content: {application/json: {schema: {$ref: '#/components/schemas/ListClaimsRequest'}}}}
+      responses:
+        '200': {description: Done., content: {application/json: {schema: {$ref: '#/components/schemas/ListClaimsResult'}}}}
+        default: {$ref: '#/components/responses/Failure'}
+  /api/v1/Discover:
+    post:
+      operationId: Discover
+      summary: List the backend volumes that have no record.
+      parameters: [{$ref: '#/components/parameters/Timeout'}]
+      requestBody: {content: {application/json: {schema: {$ref: '#/components/schemas/DiscoverRequest'}}}}
+      responses:
+        '200': {description: Done., content: {application/json: {schema: {$ref: '#/components/schemas/DiscoverResult'}}}}
+        default: {$ref: '#/components/responses/Failure'}
+  /api/v1/Capacity:
+    post:
+      operationId: Capacity
+      summary: Report the room for each class.
+      parameters: [{$ref: '#/components/parameters/Timeout'}]
+      requestBody: {content: {application/json: {schema: {$ref: '#/components/schemas/CapacityRequest'}}}}
+      responses:
+        '200': {description: Done., content: {application/json: {schema: {$ref: '#/components/schemas/CapacityResult'}}}}
+        default: {$ref: '#/components/responses/Failure'}
+  /api/v1/ListPlugins:
+    post:
+      operationId: ListPlugins
+      summary: List plugins, with their abilities and health.
+      parameters: [{$ref: '#/components/parameters/Timeout'}]
+      requestBody: {content: {application/json: {schema: {$ref: '#/components/schemas/ListPluginsRequest'}}}}
+      responses:
+        '200': {description: Done., content: {application/json: {schema: {$ref: '#/components/schemas/ListPluginsResult'}}}}
+        default: {$ref: '#/components/responses/Failure'}
+  /api/v1/CheckNode:
+    post:
+      operationId: CheckNode
+      summary: Report what the node lacks.
+      parameters: [{$ref: '#/components/parameters/Timeout'}]
+      requestBody: {content: {application/json: {schema: {$ref: '#/components/schemas/CheckNodeRequest'}}}}
+      responses:
+        '200': {description: Done., content: {application/json: {schema: {$ref: '#/components/schemas/CheckNodeResult'}}}}
+        default: {$ref: '#/components/responses/Failure'}
+  /api/v1/Recover:
+    post:
+      operationId: Recover
+      summary: Finish unfinished work now.
+      parameters: [{$ref: '#/components/parameters/Timeout'}]
+      requestBody: {content: {application/json: {schema: {$ref: '#/components/schemas/RecoverRequest'}}}}
+      responses:
+        '200': {description: Done., content: {application/json: {schema: {$ref: '#/components/schemas/RecoverResult'}}}}
+        default: {$ref: '#/components/responses/Failure'}
+  /api/v1/Node:
+    post:
+      operationId: Node
+      summary: Return the node's name.
+      parameters: [{$ref: '#/components/parameters/Timeout'}]
+      requestBody: {content: {application/json: {schema: {type: object}}}}
+      responses:
+        '200': {description: Done., content: {application/json: {schema: {$ref: '#/components/schemas/NodeResult'}}}}
+        default: {$ref: '#/components/responses/Failure'}
+components:
+  securitySchemes:
+    token: {type: http, scheme: bearer, description: 'On TCP, where the agent has a token file.'}
+  parameters:
+    Timeout: {name: Berth-Timeout, in: header, schema: {type: string, example: 30s}, description: How long the call may take.}
+  responses:
+    Failure:
+      description: >-
+        400 invalid; 404 not found; 405 wrong method; 408 slow body; 409 conflict, in use or needs repair; 413 large body;
+        501 unsupported; 503 unavailable or cancelled; 504 out of time; 507 out of space; 500 anything else.
+      content: {application/json: {schema: {$ref: '#/components/schemas/Failure'}}}
+  schemas:
+    Failure:
+      type: object
+      required: [error]
+      properties:
+        error: {type: string, description: The cause and the way out.}
+        classes:
+          type: array
+          items: {type: string}
+          description: >-
+            Those that apply of invalid, not-found, conflict, in-use, unsupported, unavailable, needs-repair,
+            fenced, no-space, no-effect, canceled and deadline-exceeded.
+        result: {type: object, description: 'What the call did before it failed, in the form of its usual result.'}
+    NodeResult:
+      type: object
+      required: [node]
+      properties:
+        node: {type: string}
+    ProvisionRequest:
+      type: object
+      required: [name]
+      properties:
+        name: {type: string}
+        class: {type: string}
+        plugin: {type: string}
+        size: {type: integer, format: int64, description: 'In bytes. Defaults to the source''s, else the class''s.'}
+        block: {type: boolean, description: 'Raw block, never formatted.'}
+        fs: {type: string}
+        access: {type: string, description: 'single-node-writer, single-node-single-writer, single-node-reader-only, multi-node-reader-only, multi-node-single-writer or multi-node-multi-writer.'}
+        mount_options: {type: array, items: {type: string}, description: One option per entry.}
+        mkfs_options: {type: array, items: {type: string}}
+        parameters: {type: object, additionalProperties: {type: string}, description: The plugin's own.}
+        secrets: {$ref: '#/components/schemas/SecretRefs'}
+        sub_path: {type: string, description: A directory in the volume to mount in place of its root.}
+        owner: {$ref: '#/components/schemas/Owner'}
+        mode: {type: integer, format: int64, description: 'Permission bits as a number: 448 is octal 700.'}
+        adopt: {type: boolean, description: 'With check_backend, import an untracked volume of the same name.'}
+        from_snapshot: {type: string, description: A snapshot to restore.}
+        clone: {type: string, description: A volume to copy.}
+        check_backend: {type: boolean, description: Refuse if the backend has an untracked volume of this name.}
+    Volume:
+      type: object
+      required: [id, name, plugin, handle, size, state, block, access, owned, claims]
+      properties:
+        id: {type: string}
+        name: {type: string}
+        plugin: {type: string}
+        class: {type: string}
+        handle: {type: string, description: The backend's name for it.}
+        size: {type: integer, format: int64, description: In bytes.}
+        pending_size: {type: integer, format: int64, description: The size that unfinished growth aims for.}
+        state: {type: string, description: 'An open set: creating, created, attached, connected, mounted, in-use, pending, releasing, deleting, needs-repair, missing, damaged.'}
+        block: {type: boolean, description: 'Raw block, never formatted.'}
+        fs: {type: string}
+        access: {type: string, description: 'single-node-writer, single-node-single-writer, single-node-reader-only, multi-node-reader-only, multi-node-single-writer or multi-node-multi-writer.'}
+        owned: {type: boolean, description: Delete may destroy it.}
+        inline: {type: boolean}
+        parameters: {type: object, additionalProperties: {type: string}, description: The plugin's own.}
+        context: {type: object, additionalProperties: {type: string}}
+        topology: {type: array, items: {type: object, additionalProperties: {type: string}}, description: The places that can reach the volume.}
+        secrets: {$ref: '#/components/schemas/SecretRefs'}
+        from_snapshot: {type: string}
+        clone: {type: string}
+        created: {type: string, format: date-time}
+        local_to: {type: string, description: The only node that can reach it.}
+        claims: {type: array, items: {$ref: '#/components/schemas/Claim'}}
+        nodes: {type: array, items: {$ref: '#/components/schemas/Hold'}, description: The nodes that hold it.}
+        device: {type: string}
+        global_path: {type: string}
+        step: {$ref: '#/components/schemas/Step'}
+        last_error: {type: string}
+        stats: {$ref: '#/components/schemas/Stats'}
+        holders: {type: array, items: {$ref: '#/components/schemas/Holder'}}
+    ImportRequest:
+      type: object
+      required: [name, handle]
+      properties:
+        name: {type: string}
+        class: {type: string}
+        plugin: {type: string}
+        handle: {type: string, description: The backend's name for it.}
+        block: {type: boolean, description: 'Raw block, never formatted.'}
+        fs: {type: string}
+        access: {type: string, description: 'single-node-writer, single-node-single-writer, single-node-reader-only, multi-node-reader-only, multi-node-single-writer or multi-node-multi-writer.'}
+        mount_options: {type: array, items: {type: string}, description: One option per entry.}
+        mkfs_options: {type: array, items: {type: string}}
+        parameters: {type: object, additionalProperties: {type: string}, description: The plugin's own.}
+        secrets: {$ref: '#/components/schemas/SecretRefs'}
+        sub_path: {type: string, description: A directory in the volume to mount in place of its root.}
+        owner: {$ref: '#/components/schemas/Owner'}
+        mode: {type: integer, format: int64, description: 'Permission bits as a number: 448 is octal 700.'}
+        adopt: {type: boolean, description: 'With check_backend, import an untracked volume of the same name.'}
+        size: {type: integer, format: int64, description: In bytes.}
+        context: {type: object, additionalProperties: {type: string}}
+        topology: {type: array, items: {type: object, additionalProperties: {type: string}}, description: The places that can reach the volume.}
+        format_if_blank: {type: boolean, description: Allow a format if the device proves blank.}
+        own: {type: boolean, description: Allow Delete to destroy the volume.}
+        dry_run: {type: boolean, description: Check everything and record nothing.}
+    SetUpRequest:
+      description: With inline, the volume has a record only until its last claim is released.
+      type: object
+      required: [volume, workload]
+      properties:
+        volume: {type: string}
+        workload: {type: string}
+        name: {type: string, description: Tells a workload's claims of one volume apart. Defaults to the volume's name.}
+        target: {type: string, description: An absolute path on the node to mount at. It must be empty or missing.}
+        read_only: {type: boolean}
+        sub_path: {type: string, description: A directory in the volume to mount in place of its root.}
+        owner: {$ref: '#/components/schemas/Owner'}
+        mode: {type: integer, format: int64, description: 'Permission bits as a number: 448 is octal 700.'}
+        fs_group: {type: integer, format: int64, description: A group that gets to read and write all of the volume.}
+        selinux_label: {type: string}
+        labels: {type: object, additionalProperties: {type: string}}
+        until: {type: string, description: 'Empty for until released, or reboot, or exit.'}
+        pid: {type: integer, format: int64, description: 'The process whose exit ends the claim, as the agent sees it.'}
+        take_over: {type: boolean, description: 'Take the volume from another node, fencing that node first.'}
+        force: {type: boolean, description: 'As in DetachRequest, for take_over.'}
+        inline: {$ref: '#/components/schemas/ImportRequest'}
+    Mount:
+      type: object
+      required: [path]
+      properties:
+        path: {type: string}
+        read_only: {type: boolean}
+    TearDownRequest:
+      type: object
+      required: [workload]
+      properties:
+        volume: {type: string, description: Empty for all of the workload's volumes.}
+        workload: {type: string}
+        name: {type: string, description: Empty for all of the workload's claims of the volume.}
+        wait: {type: boolean, description: Keep trying until every volume is detached.}
+    ReleaseResult:
+      type: object
+      required: [released]
+      properties:
+        released: {type: integer, format: int64, description: The number of claims released.}
+        releasing: {type: array, items: {$ref: '#/components/schemas/Problem'}, description: Volumes that the kernel or the backend still holds.}
+    DrainRequest:
+      type: object
+      properties:
+        keep_claims: {type: boolean, description: 'Keep the claims, for Recover to restore.'}
+        wait: {type: boolean, description: Keep trying until every volume is detached.}
+    DeleteRequest:
+      type: object
+      required: [volume]
+      properties:
+        volume: {type: string}
+    DeleteResult:
+      type: object
+      required: [existed]
+      properties:
+        existed: {type: boolean, description: False if there was no such record.}
+        kept: {type: boolean, description: 'The plugin cannot delete, so only the record went.'}
+        handle: {type: string, description: The backend's name for it.}
+    ForgetRequest:
+      type: object
+      required: [volume]
+      properties:
+        volume: {type: string}
+        force: {type: boolean, description: 'Release its claims, and drop the record even if something cannot be undone.'}
+    ForgetResult:
+      type: object
+      required: [existed]
+      properties:
+        existed: {type: boolean, description: False if there was no such record.}
+        handle: {type: string, description: The backend's name for it.}
+        abandoned: {type: array, items: {type: string}, description: What force left in place.}
+    WipeRequest:
+      type: object
+      required: [volume]
+      properties:
+        volume: {type: string}
+    RepairRequest:
+      type: object
+      required: [volume]
+      properties:
+        volume: {type: string}
+    RepairResult:
+      type: object
+      required: [report]
+      properties:
+        report: {type: string}
+    ExpandRequest:
+      type: object
+      required: [volume, size]
+      properties:
+        volume: {type: string}
+        size: {type: integer, format: int64, description: In bytes.}
+    DetachRequest:
+      type: object
+      required: [volume, node]
+      properties:
+        volume: {type: string}
+        node: {type: string}
+        force: {type: boolean, description: 'Go ahead although the plugin cannot fence, or the node is alive and has claims.'}
+    CreateSnapshotRequest:
+      type: object
+      required: [volume, name]
+      properties:
+        volume: {type: string}
+        name: {type: string}
+    Snapshot:
+      type: object
+      required: [id, name, volume, plugin, handle, size, state]
+      properties:
+        id: {type: string}
+        name: {type: string}
+        volume: {type: string}
+        plugin: {type: string}
+        handle: {type: string, description: The backend's name for it.}
+        size: {type: integer, format: int64, description: In bytes.}
+        secrets: {$ref: '#/components/schemas/SecretRefs'}
+        state: {type: string, description: 'An open set: creating, created, deleting, damaged.'}
+        created: {type: string, format: date-time}
+    DeleteSnapshotRequest:
+      type: object
+      required: [name]
+      properties:
+        name: {type: string}
+    ListSnapshotsRequest:
+      type: object
+      properties:
+        volume: {type: string}
+        plugin: {type: string}
+    ListSnapshotsResult:
+      type: object
+      required: [snapshots]
+      properties:
+        snapshots: {type: array, items: {$ref: '#/components/schemas/Snapshot'}}
+    GetRequest:
+      type: object
+      required: [volume]
+      properties:
+        volume: {type: string}
+        stats: {type: boolean, description: 'Also report usage, health and holders.'}
+        check_backend: {type: boolean, description: Ask the backend whether it still has the volume.}
+    ListRequest:
+      type: object
+      properties:
+        plugin: {type: string}
+    ListResult:
+      type: object
+      required: [volumes]
+      properties:
+        volumes: {type: array, items: {$ref: '#/components/schemas/Volume'}}
+    ListClaimsRequest:
+      type: object
+      properties:
+        volume: {type: string}
+        workload: {type: string}
+        labels: {type: object, additionalProperties: {type: string}}
+    ListClaimsResult:
+      type: object
+      required: [claims]
+      properties:
+        claims: {type: array, items: {$ref: '#/components/schemas/Claim'}}
+    DiscoverRequest:
+      type: object
+      properties:
+        plugin: {type: string}
+        all: {type: boolean, description: Include the volumes that have a record.}
+    DiscoverResult:
+      type: object
+      required: [volumes]
+      properties:
+        volumes: {type: array, items: {$ref: '#/components/schemas/BackendVolume'}}
+        missing: {type: array, items: {type: string}, description: Known volumes that the backend no longer has.}
+        failed: {type: array, items: {$ref: '#/components/schemas/Problem'}, description: Plugins that gave no complete answer.}
+    CapacityRequest:
+      type: object
+      properties:
+        class: {type: string}
+    CapacityResult:
+      type: object
+      required: [classes]
+      properties:
+        classes: {type: array, items: {$ref: '#/components/schemas/ClassCapacity'}}
+    ListPluginsRequest:
+      type: object
+      properties:
+        plugin: {type: string}
+    ListPluginsResult:
+      type: object
+      required: [node, plugins]
+      properties:
+        node: {type: string}
+        plugins: {type: array, items: {$ref: '#/components/schemas/Plugin'}}
+    CheckNodeRequest:
+      type: object
+    CheckNodeResult:
+      type: object
+      required: [checks]
+      properties:
+        checks: {type: array, items: {$ref: '#/components/schemas/Check'}}
+    RecoverRequest:
+      type: object
+    RecoverResult:
+      type: object
+      required: [volumes]
+      properties:
+        volumes: {type: integer, format: int64}
+        failed: {type: array, items: {$ref: '#/components/schemas/Problem'}}
+        releasing: {type: array, items: {$ref: '#/components/schemas/Problem'}}
+        lost: {type: array, items: {$ref: '#/components/schemas/Problem'}, description: Volumes that another node took.}
+        leftovers: {type: array, items: {type: string}, description: Paths under the root that no record knows. They are left alone.}
+    SecretRefs:
+      description: The name of a secret in the agent's store, for each purpose. Never the secret itself.
+      type: object
+      properties:
+        provision: {type: string}
+        attach: {type: string}
+        stage: {type: string}
+        publish: {type: string}
+        expand: {type: string}
+    Owner:
+      type: object
+      required: [uid, gid]
+      properties:
+        uid: {type: integer, format: int64}
+        gid: {type: integer, format: int64}
+    Claim:
+      type: object
+      required: [volume, workload, name, node, path, created]
+      properties:
+        volume: {type: string}
+        workload: {type: string}
+        name: {type: string}
+        node: {type: string}
+        path: {type: string}
+        read_only: {type: boolean}
+        sub_path: {type: string, description: A directory in the volume to mount in place of its root.}
+        owner: {$ref: '#/components/schemas/Owner'}
+        mode: {type: integer, format: int64, description: 'Permission bits as a number: 448 is octal 700.'}
+        fs_group: {type: integer, format: int64, description: A group that gets to read and write all of the volume.}
+        selinux_label: {type: string}
+        labels: {type: object, additionalProperties: {type: string}}
+        until: {type: string, description: 'Empty for until released, or reboot, or exit.'}
+        pid: {type: integer, format: int64, description: 'The process whose exit ends the claim, as the agent sees it.'}
+        releasing: {type: boolean, description: 'Released, but still mounted.'}
+        created: {type: string, format: date-time}
+    Hold:
+      type: object
+      required: [node, epoch]
+      properties:
+        node: {type: string}
+        epoch: {type: integer, format: int64, description: Grows each time that any node takes the volume.}
+        read_only: {type: boolean}
+    Step:
+      description: A plugin call that has begun and not finished.
+      type: object
+      required: [name, since]
+      properties:
+        name: {type: string}
+        since: {type: string, format: date-time}
+        progress: {$ref: '#/components/schemas/Progress'}
+    Stats:
+      type: object
+      required: [health]
+      properties:
+        bytes: {$ref: '#/components/schemas/Usage'}
+        inodes: {$ref: '#/components/schemas/Usage'}
+        health: {type: string, description: 'An open set: healthy, dead, read-only, missing, unknown.'}
+        detail: {type: string}
+    Holder:
+      description: A process that has the volume open, or whose namespace has it mounted.
+      type: object
+      required: [pid, command, path]
+      properties:
+        pid: {type: integer, format: int64, description: 'The process whose exit ends the claim, as the agent sees it.'}
+        command: {type: string}
+        path: {type: string}
+        mount: {type: boolean}
+    Problem:
+      description: An error that concerns one item of a call that covers many.
+      type: object
+      required: [name, error]
+      properties:
+        name: {type: string}
+        error: {type: string}
+    BackendVolume:
+      type: object
+      required: [plugin, handle, size]
+      properties:
+        plugin: {type: string}
+        handle: {type: string, description: The backend's name for it.}
+        size: {type: integer, format: int64, description: In bytes.}
+        name: {type: string}
+        context: {type: object, additionalProperties: {type: string}}
+        volume: {type: string, description: 'The name of its record, if it has one.'}
+    ClassCapacity:
+      type: object
+      required: [class, plugin, available]
+      properties:
+        class: {type: string}
+        plugin: {type: string}
+        available: {type: integer, format: int64}
+        total: {type: integer, format: int64}
+        unlimited: {type: boolean}
+        error: {type: string}
+    Plugin:
+      type: object
+      required: [name, driver, healthy, capabilities, access_modes, nodes]
+      properties:
+        name: {type: string}
+        driver: {type: string}
+        version: {type: string}
+        healthy: {type: boolean}
+        error: {type: string}
+        capabilities: {type: array, items: {type: string}}
+        access_modes: {type: array, items: {type: string}}
+        attaches: {type: boolean}
+        node_id: {type: string}
+        topology: {type: object, additionalProperties: {type: string}, description: Where this node is.}
+        max_volumes: {type: integer, format: int64}
+        nodes: {type: array, items: {$ref: '#/components/schemas/PluginNode'}}
+    Check:
+      type: object
+      required: [name, status]
+      properties:
+        name: {type: string}
+        status: {type: string, description: 'ok, warning or failed.'}
+        detail: {type: string}
+    Progress:
+      type: object
+      required: [work]
+      properties:
+        work: {type: string}
+        done: {type: integer, format: int64}
+        total: {type: integer, format: int64}
+    Usage:
+      type: object
+      required: [total, used, available]
+      properties:
+        total: {type: integer, format: int64}
+        used: {type: integer, format: int64}
+        available: {type: integer, format: int64}
+    PluginNode:
+      type: object
+      required: [node, healthy]
+      properties:
+        node: {type: string}
+        healthy: {type: boolean}
+        error: {type: string}

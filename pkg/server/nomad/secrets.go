@@ -68,7 +68,7 @@ func (s *server) add(ctx context.Context, name string, secret volume.Secret, rec
 	}
 
 	// A working volume's secret changes only once the request proves a repeat.
-	if old != nil && existing.State != manager.StateCreating {
+	if old != nil && existing.State != manager.StateCreating && existing.State != manager.StateDeleting {
 		v, err := record(refs)
 		if err == nil {
 			err = s.put(ref, secret)
