@@ -66,15 +66,26 @@ func parseYAML(text []byte) ([]*yaml.Node, error) {
 	}
 }
 
-var oddIndent = regexp.MustCompile(`(?m)^ *[\t\x{a0}][\t\x{a0} ]*[^\s#]`)
+// slips are what commonly lies behind a syntax error, and is hard to see.
+var slips = []struct {
+	pattern *regexp.Regexp
+	advice  string
+}{
+	{regexp.MustCompile("(?m)^```"), "remove the Markdown fence on line %d"},
+	{regexp.MustCompile(`(?m)^ *\t[\t ]*[^\s#]`), "indent line %d with plain spaces, not tabs"},
+	{regexp.MustCompile(`\x{a0}`), "replace the no-break space on line %d with a plain one"},
+}
 
 func explain(text []byte, err error) error {
 	if strings.Contains(err.Error(), "unknown anchor") { // the only syntax error that quotes the input
 		return errors.New("a value starts with * but names no anchor: put it in quotes")
 	}
 	hint := ""
-	if at := oddIndent.FindIndex(text); at != nil {
-		hint = fmt.Sprintf(" (indent line %d with plain spaces, not tabs)", 1+bytes.Count(text[:at[0]], []byte("\n")))
+	for _, slip := range slips {
+		if at := slip.pattern.FindIndex(text); at != nil {
+			hint = " (" + fmt.Sprintf(slip.advice, 1+bytes.Count(text[:at[0]], []byte("\n"))) + ")"
+			break
+		}
 	}
 	return fmt.Errorf("it is not valid YAML: %s%s", strings.TrimPrefix(err.Error(), "yaml: "), hint)
 }

@@ -50,6 +50,8 @@ func TestRefusals(t *testing.T) {
 		"a: b\nc: hunter2\xe9\n":     "line 2: this is not UTF-8",
 		"a: \"hunter2 #\xe9\"\n":     "line 1: this is not UTF-8",
 		"a:\n\tb: hunter2\n":         "indent line 2 with plain spaces",
+		"a:\u00a0b\nc: d":            "no-break space on line 1",
+		"```yaml\na: b\n```":         "fence on line 1",
 		"a: *hunter2":                "put it in quotes",
 		`{"a": "hunter2`:             "cut short",
 	} {
