@@ -11,7 +11,7 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo env "PATH=$(PATH)" "CI=$(CI)")
 # Builds as the user and runs as root, with one bin/berth for all suites.
 TEST_AS_ROOT = $(GO) test -count=1 -exec '$(SUDO) env "BERTH_TEST_BINARY=$(CURDIR)/bin/berth"'
 
-UNIT = $$($(GO) list ./... | grep -v '/berth/test/')
+UNIT = $$($(GO) list ./... | grep -Ev '/berth/(test|docs)/')
 SUITE ?= $(notdir $(wildcard test/backend/*))
 BENCH ?= .
 LINTER := .cache/bin/golangci-lint
@@ -36,7 +36,7 @@ demo: build
 test: build
 	@hack/deps.sh demo test
 	$(GO) test -race $(UNIT)
-	$(TEST_AS_ROOT) ./test/...
+	$(TEST_AS_ROOT) ./test/... ./docs/...
 
 # The suites on real Ceph, OpenStack, CSI drivers, etcd and container engines.
 # SUITE=NAME picks from test/backend.
@@ -49,7 +49,7 @@ test-backends:
 # Once with every build tag and once with none, so that no file is left out.
 lint: $(LINTER)
 	@hack/deps.sh ceph-headers
-	@unformatted=$$($$($(GO) env GOROOT)/bin/gofmt -l cmd hack pkg plugins test util) && \
+	@unformatted=$$($$($(GO) env GOROOT)/bin/gofmt -l cmd docs hack pkg plugins test util) && \
 		test -z "$$unformatted" || { echo "gofmt would change: $$unformatted"; exit 1; }
 	$(GO) vet -tags "backends,$(TAGS)" ./...
 	$(LINTER) run --build-tags "backends,$(TAGS)" ./...
