@@ -72,7 +72,7 @@ func (a *app) rootCommand() *cobra.Command {
 	add("Workloads", a.mountCommand(), a.unmountCommand(), a.runCommand())
 	add("Backends", a.pluginsCommand(), a.capacityCommand(), a.discoverCommand())
 	add("Rescue", a.doctorCommand(), a.recoverCommand(), a.repairCommand(), a.wipeCommand())
-	add("Nodes", a.drainCommand(), a.detachCommand(), a.clusterCommand())
+	add("Nodes", a.agentCommand(), a.drainCommand(), a.detachCommand(), a.clusterCommand())
 	root.AddCommand(a.versionCommand())
 	a.addCompletions(root)
 	return root

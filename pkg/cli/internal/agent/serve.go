@@ -2,6 +2,7 @@ package agent
 
 import (
 	"net"
+	"path/filepath"
 
 	"github.com/berth-volumes/berth/pkg/volume"
 )
@@ -9,6 +10,8 @@ import (
 // Serve is the configuration key "serve": where the agent listens, besides the
 // socket in its root.
 type Serve struct {
+	// Group, a name or a number, may use the root's socket as root does.
+	Group string `yaml:"group"`
 	// Docker is the path of a socket for Docker's volume plugin protocol.
 	Docker string `yaml:"docker"`
 	TCP    TCP    `yaml:"tcp"`
@@ -26,8 +29,12 @@ type TCP struct {
 	ClientCA  string `yaml:"clientCA"`
 }
 
-// Check refuses a TCP listener that would be open to anyone. It reads no file.
+// Check refuses what cannot work, and a TCP listener that would be open to
+// anyone. It reads no file.
 func (s Serve) Check() error {
+	if s.Docker != "" && !filepath.IsAbs(s.Docker) {
+		return volume.Errorf(volume.ErrInvalid, "serve.docker %q is not an absolute path, such as /run/docker/plugins/berth.sock", s.Docker)
+	}
 	tcp := s.TCP
 	if tcp == (TCP{}) {
 		return nil

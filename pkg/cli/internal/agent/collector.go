@@ -1,0 +1,117 @@
+package agent
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/berth-volumes/berth/pkg/manager"
+	"github.com/berth-volumes/berth/pkg/volume"
+)
+
+// scrapeTimeout keeps a hung mount or backend from costing the whole scrape,
+// which Prometheus gives up after ten seconds.
+const scrapeTimeout = 5 * time.Second
+
+var (
+	volumesDesc = prometheus.NewDesc("berth_volumes", "Volumes, by state.", []string{"plugin", "state"}, nil)
+	pluginDesc  = prometheus.NewDesc("berth_plugin_healthy", "1 if the plugin's backend answers this node.", []string{"plugin"}, nil)
+
+	sizeDesc    = volumeDesc("size_bytes", "The volume's size at its backend.")
+	claimsDesc  = volumeDesc("claims", "The volume's claims on this node.")
+	healthyDesc = volumeDesc("healthy", "1 if the volume's mount on this node answers and is well.")
+	bytesDescs  = usageDescs("bytes")
+	inodesDescs = usageDescs("inodes")
+)
+
+func volumeDesc(name, help string) *prometheus.Desc {
+	return prometheus.NewDesc("berth_volume_"+name, help, []string{"plugin", "volume"}, nil)
+}
+
+type usageDesc struct{ total, used, available *prometheus.Desc }
+
+func usageDescs(unit string) usageDesc {
+	return usageDesc{
+		total:     volumeDesc("capacity_"+unit, "The "+unit+" that the mounted volume can hold."),
+		used:      volumeDesc("used_"+unit, "The "+unit+" in use on the mounted volume."),
+		available: volumeDesc("available_"+unit, "The "+unit+" left on the mounted volume."),
+	}
+}
+
+// collector reads states and usage during a scrape, so that an agent which
+// nobody scrapes does no work for them.
+type collector struct{ manager *manager.Manager }
+
+// Describe sends nothing, which registers the collector without running it.
+func (collector) Describe(chan<- *prometheus.Desc) {}
+
+func (c collector) Collect(out chan<- prometheus.Metric) {
+	ctx, cancel := context.WithTimeout(context.Background(), scrapeTimeout)
+	defer cancel()
+	var group sync.WaitGroup
+	defer group.Wait()
+
+	group.Go(func() {
+		listed, _ := c.manager.ListPlugins(ctx, manager.ListPluginsRequest{}) // no answer leaves the series out
+		for _, plugin := range listed.Plugins {
+			out <- gauge(pluginDesc, oneIf(plugin.Healthy), plugin.Name)
+		}
+	})
+	listed, err := c.manager.List(ctx, manager.ListRequest{})
+	if err != nil {
+		out <- prometheus.NewInvalidMetric(volumesDesc, err)
+		return
+	}
+	states := map[[2]string]int64{}
+	for _, v := range listed.Volumes {
+		states[[2]string{v.Plugin, string(v.State)}]++
+		claims := int64(0)
+		for _, claim := range v.Claims {
+			claims += oneIf(claim.Node == c.manager.Node())
+		}
+		out <- gauge(sizeDesc, v.Size, v.Plugin, v.Name)
+		out <- gauge(claimsDesc, claims, v.Plugin, v.Name)
+		if claims > 0 {
+			group.Go(func() { c.collectUsage(ctx, v, out) })
+		}
+	}
+	for labels, count := range states {
+		out <- gauge(volumesDesc, count, labels[:]...)
+	}
+}
+
+func (c collector) collectUsage(ctx context.Context, v manager.Volume, out chan<- prometheus.Metric) {
+	now, err := c.manager.Get(ctx, manager.GetRequest{Volume: v.Name, Stats: true})
+	if err != nil || now.State == manager.StatePending {
+		out <- gauge(healthyDesc, 0, v.Plugin, v.Name)
+		return
+	}
+	if now.Stats == nil {
+		return // its plugin reports none
+	}
+	out <- gauge(healthyDesc, oneIf(now.Stats.Health == volume.Healthy), v.Plugin, v.Name)
+	for descs, usage := range map[usageDesc]volume.Usage{bytesDescs: now.Stats.Bytes, inodesDescs: now.Stats.Inodes} {
+		if usage.Total > 0 {
+			out <- gauge(descs.total, usage.Total, v.Plugin, v.Name)
+			out <- gauge(descs.used, usage.Used, v.Plugin, v.Name)
+			out <- gauge(descs.available, usage.Available, v.Plugin, v.Name)
+		}
+	}
+}
+
+func gauge(desc *prometheus.Desc, value int64, labels ...string) prometheus.Metric {
+	metric, err := prometheus.NewConstMetric(desc, prometheus.GaugeValue, float64(value), labels...)
+	if err != nil {
+		return prometheus.NewInvalidMetric(desc, err)
+	}
+	return metric
+}
+
+func oneIf(condition bool) int64 {
+	if condition {
+		return 1
+	}
+	return 0
+}
