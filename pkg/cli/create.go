@@ -71,6 +71,7 @@ func (a *app) importCommand() *cobra.Command {
 	flags.BoolVar(&req.FormatIfBlank, "format-if-blank", false, "format it at the first mount, if it proves to be all zeros")
 	flags.BoolVar(&req.Own, "own", false, "let 'berth delete' destroy it")
 	flags.BoolVar(&req.DryRun, "dry-run", false, "check everything and record nothing")
+	a.addManifestImport(cmd, &req)
 	return cmd
 }
 
