@@ -53,6 +53,8 @@ type Volume struct {
 	Parameters map[string]string `json:"parameters,omitempty"`
 	Context    map[string]string `json:"context,omitempty"`
 	Topology   []volume.Topology `json:"topology,omitempty"`
+	// Secrets holds references, not values.
+	Secrets volume.SecretRefs `json:"secrets,omitzero"`
 	// FromSnapshot and Clone name what the volume was made from.
 	FromSnapshot string    `json:"from_snapshot,omitempty"`
 	Clone        string    `json:"clone,omitempty"`
@@ -127,6 +129,8 @@ type Snapshot struct {
 	Plugin string `json:"plugin"`
 	Handle string `json:"handle"`
 	Size   int64  `json:"size"`
+	// Secrets holds the references of the snapshot's source.
+	Secrets volume.SecretRefs `json:"secrets,omitzero"`
 	// State is creating, created, deleting or damaged.
 	State   State     `json:"state"`
 	Created time.Time `json:"created,omitzero"`

@@ -76,7 +76,11 @@ type NodeChecker interface {
 }
 
 // CheckNodeRequest is the argument of [NodeChecker.CheckNode].
-type CheckNodeRequest struct{}
+type CheckNodeRequest struct {
+	// Dir is the plugin's [Host.Dir]. It may not exist yet, and Init may not
+	// have been called.
+	Dir string
+}
 
 // CheckNodeResult is the result of [NodeChecker.CheckNode].
 type CheckNodeResult struct{ Checks []Check }

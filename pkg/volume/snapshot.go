@@ -45,7 +45,8 @@ type Freezer interface {
 	// Freeze flushes the volume and blocks writes to it. Where there is nothing
 	// that can be frozen, it flushes and succeeds.
 	Freeze(context.Context, FreezeRequest) error
-	// Thaw lets writes go on. It succeeds if the volume is not frozen.
+	// Thaw lets writes go on. It succeeds if the volume is not frozen. If the
+	// caller gives up, it may come while the snapshot call is still running.
 	Thaw(context.Context, FreezeRequest) error
 }
 

@@ -1,0 +1,83 @@
+package record
+
+import (
+	"time"
+
+	"github.com/berth-volumes/berth/pkg/volume"
+)
+
+// Rung is a place on the ladder.
+type Rung int
+
+// The rungs. Owned is this node's [Hold] in the catalog.
+const (
+	Ground Rung = iota
+	Owned
+	Attached
+	Connected
+	Mounted
+)
+
+// Node is this node's record of a volume.
+type Node struct {
+	// Volume is a copy of the catalog's record, so that a mounted volume can be
+	// claimed and released without the catalog.
+	Volume Volume `json:"volume"`
+	Boot   string `json:"boot"`
+
+	// Top is the highest rung that may be in effect, and Sure the highest that
+	// is known to be. Undoing says that Top's undo has begun.
+	Top     Rung `json:"top"`
+	Sure    Rung `json:"sure"`
+	Undoing bool `json:"undoing,omitempty"`
+	// Step is the plugin call last begun and not finished.
+	Step  string    `json:"step,omitempty"`
+	Since time.Time `json:"since,omitzero"`
+	// Unbound says that the claims may not be mounted, as after a reboot.
+	Unbound bool `json:"unbound,omitempty"`
+	Frozen  bool `json:"frozen,omitempty"`
+
+	Epoch    uint64 `json:"epoch,omitempty"`
+	NodeID   string `json:"node_id,omitempty"`
+	ReadOnly bool   `json:"read_only,omitempty"`
+	// Label is the SELinux context of the global mount.
+	Label string `json:"label,omitempty"`
+	// Writer is the last workload to write, where only one may.
+	Writer     string             `json:"writer,omitempty"`
+	Attachment volume.Attachment  `json:"attachment,omitzero"`
+	Device     volume.Device      `json:"device,omitzero"`
+	Global     volume.GlobalMount `json:"global,omitzero"`
+
+	// Lost says how another node took the volume, until it is claimed again.
+	Lost      string `json:"lost,omitempty"`
+	LastError string `json:"last_error,omitempty"`
+}
+
+// Claim is the record of one claim on this node.
+type Claim struct {
+	Volume   string `json:"volume"`
+	Workload string `json:"workload"`
+	Name     string `json:"name"`
+	Path     string `json:"path"`
+	// Target says that the caller chose Path.
+	Target bool `json:"target,omitempty"`
+	// Made is Path or its highest ancestor that Berth makes, if any.
+	Made   string            `json:"made,omitempty"`
+	Spec   volume.MountSpec  `json:"spec,omitzero"`
+	Labels map[string]string `json:"labels,omitempty"`
+	Until  string            `json:"until,omitempty"`
+	// PID and Started, in clock ticks since boot, identify the claim's process.
+	PID     int    `json:"pid,omitempty"`
+	Started uint64 `json:"started,omitempty"`
+	// Released says that the claim is over, but Path may still be mounted.
+	Released bool `json:"released,omitempty"`
+	// Guessed says that the claim was rebuilt from a live mount.
+	Guessed bool      `json:"guessed,omitempty"`
+	Created time.Time `json:"created"`
+}
+
+// Key returns the claim's key.
+func (c *Claim) Key() string { return Claims + c.Volume + "/" + c.Workload + "/" + c.Name }
+
+// WorkloadKey returns the key that finds the claim by its workload.
+func (c *Claim) WorkloadKey() string { return Workloads + c.Workload + "/" + c.Volume + "/" + c.Name }

@@ -1,0 +1,145 @@
+package rootdir
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berth-volumes/berth/pkg/manager/internal/record"
+	"github.com/berth-volumes/berth/pkg/volume"
+)
+
+// Identity says whose root this is. It is kept apart from the state file, so
+// that it survives that file's loss.
+type Identity struct {
+	Version int    `json:"version"`
+	ID      string `json:"id"`
+	Node    string `json:"node"`
+	// Clustered says that the catalog is in a cluster, and Cluster in which,
+	// once that has been reached.
+	Clustered bool   `json:"clustered,omitempty"`
+	Cluster   string `json:"cluster,omitempty"`
+}
+
+func (d *Dir) identityFile() string { return d.join("identity") }
+
+// Identity returns the root's identity, or a zero one if it has none yet.
+func (d *Dir) Identity() (Identity, error) {
+	identity, err := read[Identity](d.identityFile())
+	if errors.Is(err, fs.ErrNotExist) {
+		return Identity{}, nil
+	} else if err != nil {
+		return Identity{}, err
+	}
+	return *identity, record.CheckVersion("the root "+d.Path, identity.Version)
+}
+
+// SetIdentity stores the root's identity.
+func (d *Dir) SetIdentity(identity Identity) error {
+	identity.Version = record.Version
+	return write(d.identityFile(), identity)
+}
+
+// SetReceipt stores the receipt for a volume's or a snapshot's id.
+func (d *Dir) SetReceipt(id string, receipt record.Receipt) error {
+	return write(d.join("receipts", id), receipt)
+}
+
+// DropReceipt removes a receipt, if there is one.
+func (d *Dir) DropReceipt(id string) error {
+	path := d.join("receipts", id)
+	_ = os.Remove(path + draft) // left by a crash
+	if err := os.Remove(path); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return syncDir(filepath.Dir(path))
+}
+
+// Receipts returns the readable receipts by id, and an error for each other one.
+func (d *Dir) Receipts() (map[string]record.Receipt, []error) {
+	files, err := os.ReadDir(d.join("receipts"))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, []error{err}
+	}
+	receipts := map[string]record.Receipt{}
+	var failures []error
+	for _, file := range files {
+		if strings.HasSuffix(file.Name(), draft) {
+			continue
+		}
+		if receipt, err := read[record.Receipt](d.join("receipts", file.Name())); err != nil {
+			failures = append(failures, err)
+		} else {
+			receipts[file.Name()] = *receipt
+		}
+	}
+	return receipts, failures
+}
+
+const draft = ".new"
+
+// Replace has fill write and sync a draft, and then durably renames it to path.
+func Replace(path string, fill func(draft string) error) error {
+	if err := fill(path + draft); err != nil {
+		_ = os.Remove(path + draft)
+		return err
+	}
+	if err := os.Rename(path+draft, path); err != nil {
+		return err
+	}
+	return syncDir(filepath.Dir(path))
+}
+
+func read[T any](path string) (*T, error) {
+	stored, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	return record.Decode[T](filepath.Base(path), stored)
+}
+
+func write[T any](path string, value T) error {
+	err := Replace(path, func(draft string) error {
+		if err := makeDurably(filepath.Dir(path), 0o700); err != nil {
+			return err
+		}
+		file, err := os.OpenFile(draft, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+		if err != nil {
+			return err
+		}
+		_, err = file.Write(record.Encode(filepath.Base(path), value))
+		return errors.Join(err, file.Sync(), file.Close())
+	})
+	if errors.Is(err, unix.ENOSPC) {
+		return volume.Errorf(volume.ErrNoSpace, "cannot write %s: no space left on device: free some space on that disk", path)
+	}
+	return err
+}
+
+// makeDurably is os.MkdirAll for directories that must survive a power cut.
+func makeDurably(path string, mode fs.FileMode) error {
+	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if err := makeDurably(filepath.Dir(path), mode); err != nil {
+		return err
+	}
+	if err := os.Mkdir(path, mode); err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return errors.Join(os.Chmod(path, mode), syncDir(filepath.Dir(path)))
+}
+
+func syncDir(path string) error {
+	dir, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
+}

@@ -1,0 +1,142 @@
+package statefile
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"runtime"
+	"sync"
+
+	"go.etcd.io/bbolt"
+	bolterrors "go.etcd.io/bbolt/errors"
+
+	"github.com/berth-volumes/berth/pkg/internal/kv"
+	"github.com/berth-volumes/berth/pkg/volume"
+)
+
+// File is an open state file. It implements [kv.Store], and ignores contexts:
+// a call on a local disk is brief, and is better finished than left in doubt.
+type File struct {
+	path string
+	db   *bbolt.DB
+
+	writing sync.Mutex // held by whoever commits the queue
+	mu      sync.Mutex
+	queue   []*write
+}
+
+type write struct {
+	changes []kv.Change
+	// done and err belong to the holder of File.writing.
+	done bool
+	err  error
+}
+
+// Close waits for the calls under way, and makes later ones fail.
+func (f *File) Close() error { return f.db.Close() }
+
+// Get implements [kv.Store].
+func (f *File) Get(_ context.Context, key string) (value []byte, err error) {
+	err = f.view(func(records *bbolt.Bucket) { value = clone(records.Get([]byte(key))) })
+	return value, err
+}
+
+// List implements [kv.Store].
+func (f *File) List(_ context.Context, prefix string) ([]kv.Entry, error) { return f.list(prefix) }
+
+func (f *File) list(prefix string) (entries []kv.Entry, err error) {
+	err = f.view(func(records *bbolt.Bucket) {
+		cursor, start := records.Cursor(), []byte(prefix)
+		for key, value := cursor.Seek(start); key != nil && bytes.HasPrefix(key, start); key, value = cursor.Next() {
+			entries = append(entries, kv.Entry{Key: string(clone(key)), Value: clone(value)})
+		}
+	})
+	return entries, err
+}
+
+// clone copies data out of the file's mapping. It touches the last byte first,
+// so that a damaged length faults before it is allocated.
+func clone(data []byte) []byte {
+	if len(data) > 0 {
+		runtime.KeepAlive(data[len(data)-1])
+	}
+	return bytes.Clone(data)
+}
+
+func (f *File) view(read func(*bbolt.Bucket)) error {
+	err := f.guard(func() error {
+		return f.db.View(func(tx *bbolt.Tx) error {
+			read(tx.Bucket(bucket))
+			return nil
+		})
+	})
+	if errors.Is(err, bolterrors.ErrDatabaseNotOpen) {
+		return volume.Errorf(volume.ErrUnavailable, "the manager is closed")
+	}
+	return err
+}
+
+// Commit implements [kv.Store]. Whoever gets to write commits for all who are
+// waiting, so a lone caller never waits for company.
+func (f *File) Commit(_ context.Context, changes ...kv.Change) error {
+	own := &write{changes: changes}
+	f.mu.Lock()
+	f.queue = append(f.queue, own)
+	f.mu.Unlock()
+
+	f.writing.Lock()
+	defer f.writing.Unlock()
+	if !own.done {
+		f.mu.Lock()
+		batch := f.queue
+		f.queue = nil
+		f.mu.Unlock()
+		f.commit(batch)
+	}
+	return own.err
+}
+
+func (f *File) commit(batch []*write) {
+	err := writeError(f.path, f.guard(func() error {
+		return f.db.Update(func(tx *bbolt.Tx) error {
+			records := tx.Bucket(bucket)
+			for _, w := range batch {
+				if !guardsHold(records, w.changes) {
+					w.err = kv.ErrChanged
+				} else if err := apply(records, w.changes); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	}))
+	for _, w := range batch {
+		w.done = true
+		if err != nil {
+			w.err = err
+		}
+	}
+}
+
+func guardsHold(records *bbolt.Bucket, changes []kv.Change) bool {
+	for _, change := range changes {
+		if change.Guarded && !bytes.Equal(records.Get([]byte(change.Key)), change.Old) {
+			return false
+		}
+	}
+	return true
+}
+
+func apply(records *bbolt.Bucket, changes []kv.Change) (err error) {
+	for _, change := range changes {
+		if change.Value == nil {
+			err = records.Delete([]byte(change.Key))
+		} else {
+			err = records.Put([]byte(change.Key), change.Value)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
