@@ -1,6 +1,7 @@
 package disk
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"regexp"
@@ -37,7 +38,7 @@ func lookupFS(name string) (filesystem, error) {
 	return filesystem{}, volume.Errorf(volume.ErrInvalid, "unknown filesystem %q: use ext4, xfs or btrfs", name)
 }
 
-// Prepare implements [volume.Preparer]. It makes ext4 the filesystem of a blank
+// Prepare implements [volume.Preparer]. It makes ext4 the filesystem of a new
 // volume that names none, and refuses now what would fail at the first mount.
 func (Mounter) Prepare(_ context.Context, req volume.PrepareRequest) (volume.Spec, error) {
 	spec := req.Spec
@@ -56,17 +57,16 @@ func (Mounter) Prepare(_ context.Context, req volume.PrepareRequest) (volume.Spe
 		return volume.Spec{}, err
 	}
 	spec.FS = strings.ToLower(strings.TrimSpace(spec.FS))
-	if spec.FS == "" {
-		if !req.Blank {
-			return spec, nil // the device will tell
-		}
+	// An import may hold any filesystem, even one that allows a format.
+	if spec.FS == "" && req.Blank && req.Size > 0 {
 		spec.FS = defaultFS
 	}
-	kind, err := lookupFS(spec.FS)
+	name := cmp.Or(spec.FS, defaultFS)
+	kind, err := lookupFS(name)
 	if err == nil && req.Blank {
-		err = checkFormat(spec, kind, req.Size)
+		err = checkFormat(name, kind, spec.MkfsOptions, req.Size)
 	}
-	if err == nil {
+	if err == nil && spec.FS != "" {
 		err = checkParams(kind, options.Params)
 	}
 	if err != nil {
@@ -75,14 +75,14 @@ func (Mounter) Prepare(_ context.Context, req volume.PrepareRequest) (volume.Spe
 	return spec, nil
 }
 
-func checkFormat(spec volume.Spec, kind filesystem, size int64) error {
+func checkFormat(name string, kind filesystem, options []string, size int64) error {
 	if size > 0 && size < kind.minSize {
-		return volume.Errorf(volume.ErrInvalid, "%d bytes are too few for %s: give a size of at least %dMi", size, spec.FS, kind.minSize>>20)
+		return volume.Errorf(volume.ErrInvalid, "%d bytes are too few for %s: give a size of at least %dMi", size, name, kind.minSize>>20)
 	}
-	if _, err := mkfsOptions(spec.MkfsOptions); err != nil {
+	if _, err := mkfsOptions(options); err != nil {
 		return err
 	}
-	_, err := findTool("mkfs."+spec.FS, kind.tools)
+	_, err := findTool("mkfs."+name, kind.tools)
 	return err
 }
 

@@ -77,7 +77,7 @@ func (Mounter) Repair(ctx context.Context, req volume.RepairRequest) (volume.Rep
 	// With no superblock, the record's type says whose backups to look for.
 	name := cmp.Or(super.Type, req.Volume.FS)
 	if name == "" {
-		return volume.RepairResult{}, beyondRepair(req.Volume, "it holds no ext4, xfs or btrfs filesystem")
+		return volume.RepairResult{}, beyondRepair(req.Volume, "it holds no known filesystem, and was imported without --fs to say whose backup superblock to try")
 	}
 	kind, err := matchFS(req.Volume, name)
 	if err != nil {

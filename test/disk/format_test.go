@@ -15,6 +15,7 @@ import (
 	"github.com/berth-volumes/berth/pkg/disk"
 	"github.com/berth-volumes/berth/pkg/volume"
 	"github.com/berth-volumes/berth/plugins/loop"
+	"github.com/berth-volumes/berth/test/internal/testenv"
 )
 
 func TestFormatAndWipe(t *testing.T) {
@@ -247,4 +248,13 @@ func TestRepairAfterCrash(t *testing.T) {
 		ok(t, v.mount())
 		equal(t, "file", read(t, v.path()+"/file"), "kept")
 	}, "ext4", "xfs")
+}
+
+func TestOnlyANewVolumeDefaultsToExt4(t *testing.T) {
+	testenv.RequireTools(t, "mkfs.ext4")
+	for size, want := range map[int64]string{small: "ext4", 0: ""} { // 0 is an import
+		spec, err := disk.Mounter{}.Prepare(t.Context(), volume.PrepareRequest{Size: size, Blank: true})
+		ok(t, err)
+		equal(t, "filesystem", spec.FS, want)
+	}
 }
