@@ -30,7 +30,7 @@ func TestDecode(t *testing.T) {
 		`{"name": "db"`:                   "ends too soon",
 		`{"name": 31337x}`:                "see byte 15",
 		`[]`:                              "must be a JSON object",
-		`{"nmae": "31337"}`:               `unknown field "nmae"`,
+		`{"title": "31337"}`:              `unknown field "title"`,
 		`{"size": "31337"}`:               `"size" has the wrong type: expected a whole number`,
 		`{"size": 31337e99}`:              `"size" has the wrong type`,
 		`{"mount_options": "pass=31337"}`: `"mount_options" has the wrong type: expected an array`,
