@@ -18,10 +18,6 @@ import (
 	"github.com/berth-volumes/berth/pkg/volume"
 )
 
-// closeGrace is how long cancelled work gets to undo itself before the command
-// exits and leaves that to recovery.
-const closeGrace = 15 * time.Second
-
 // service is what commands work on: a manager of their own, or an agent's.
 type service interface {
 	Provision(context.Context, manager.ProvisionRequest) (manager.Volume, error)
@@ -70,7 +66,7 @@ func (a *app) use(ctx context.Context, work func(context.Context, service) error
 		if err != nil {
 			return err
 		}
-		return cmp.Or(work(ctx, s), a.leave(s))
+		return cmp.Or(work(ctx, s), s.Close())
 	})
 }
 
@@ -160,19 +156,6 @@ type ownManager struct {
 func (m ownManager) Close() error {
 	defer m.done()
 	return m.Manager.Close()
-}
-
-// leave closes s, but does not wait for ever on a plugin that hangs.
-func (a *app) leave(s service) error {
-	closed := make(chan error, 1)
-	go func() { closed <- s.Close() }()
-	select {
-	case err := <-closed:
-		return err
-	case <-time.After(closeGrace):
-		a.warn("a plugin's call has not ended: 'berth recover' will finish or undo its work")
-		return nil
-	}
 }
 
 // alone runs work that needs the root to itself.

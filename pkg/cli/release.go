@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -29,8 +31,12 @@ A volume is detached after its last claim, once nothing else has it open.`,
 		ValidArgsFunction: a.completeVolume,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			req.Volume = optional(args)
+			tearDown := service.TearDown
+			if wait && req.Volume == "" {
+				tearDown = tearDownAndFollow()
+			}
 			res, err := a.release(cmd.Context(), wait, func(ctx context.Context) (manager.ReleaseResult, error) {
-				return call(ctx, a, req.Volume, service.TearDown, req)
+				return call(ctx, a, req.Volume, tearDown, req)
 			})
 			if err != nil {
 				return err
@@ -44,6 +50,34 @@ A volume is detached after its last claim, once nothing else has it open.`,
 	flags.BoolVar(&wait, "wait", false, "keep trying until the release is complete")
 	require(cmd, "workload")
 	return cmd
+}
+
+// tearDownAndFollow returns a TearDown of a whole workload that can be repeated
+// until its volumes are detached. Once the claims are gone, only their names
+// lead to them.
+func tearDownAndFollow() func(service, context.Context, manager.TearDownRequest) (manager.ReleaseResult, error) {
+	volumes := map[string]bool{}
+	return func(s service, ctx context.Context, req manager.TearDownRequest) (manager.ReleaseResult, error) {
+		list, err := s.ListClaims(ctx, manager.ListClaimsRequest{Workload: req.Workload})
+		if err != nil {
+			return manager.ReleaseResult{}, err
+		}
+		for _, claim := range list.Claims {
+			volumes[claim.Volume] = true
+		}
+		res, err := s.TearDown(ctx, req)
+		if err != nil || len(res.Releasing) > 0 {
+			return res, err
+		}
+		for _, req.Volume = range slices.Sorted(maps.Keys(volumes)) {
+			again, err := s.TearDown(ctx, req)
+			if err != nil {
+				return res, err
+			}
+			res.Releasing = append(res.Releasing, again.Releasing...)
+		}
+		return res, nil
+	}
 }
 
 func (a *app) drainCommand() *cobra.Command {
@@ -88,7 +122,7 @@ func (a *app) release(ctx context.Context, wait bool, attempt func(context.Conte
 			switch {
 			case err != nil && obstacle != nil && ctx.Err() != nil:
 				return obstacle
-			case errors.Is(err, volume.ErrInUse):
+			case errors.Is(err, volume.ErrInUse), errors.Is(err, volume.ErrUnavailable):
 				obstacle = err
 			case err != nil || len(res.Releasing) == 0:
 				return err

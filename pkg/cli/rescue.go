@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"errors"
+	"os"
 	"slices"
 	"strings"
 
@@ -95,11 +96,18 @@ The status is 1 if a check failed; a warning means that only some uses will fail
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			var checks []volume.Check
 			err := a.bounded(cmd.Context(), func(ctx context.Context) (err error) {
+				if checks, err = a.checkNode(ctx); err == nil || ctx.Err() != nil {
+					return err
+				}
+				// The rest of the node is still worth a look.
+				bad := volume.Check{Name: "configuration", Status: volume.CheckFailed, Detail: err.Error()}
+				a.configPath = os.DevNull
 				checks, err = a.checkNode(ctx)
+				checks = append(checks, bad)
 				return err
 			})
 			if err != nil {
-				checks = append(checks, volume.Check{Name: "configuration", Status: volume.CheckFailed, Detail: err.Error()})
+				return err
 			}
 			t := table{{"CHECK", "STATUS", "DETAIL"}}
 			for _, check := range checks {

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -16,7 +15,6 @@ import (
 
 	"github.com/berth-volumes/berth/pkg/cli/internal/gate"
 	"github.com/berth-volumes/berth/pkg/manager"
-	"github.com/berth-volumes/berth/pkg/volume"
 )
 
 func (a *app) runCommand() *cobra.Command {
@@ -51,7 +49,7 @@ its exit status is Berth's. --timeout limits mounting and releasing, not the com
 	return cmd
 }
 
-// parseClaims returns a claim per NAME:PATH[:ro], outer paths first.
+// parseClaims returns a claim per NAME:PATH[:ro].
 func parseClaims(specs []string, shared manager.SetUpRequest) ([]manager.SetUpRequest, error) {
 	var claims []manager.SetUpRequest
 	for i, spec := range specs {
@@ -68,7 +66,6 @@ func parseClaims(specs []string, shared manager.SetUpRequest) ([]manager.SetUpRe
 		claim.Volume, claim.Name, claim.Target, claim.ReadOnly = name, strconv.Itoa(i+1), target, option == "ro"
 		claims = append(claims, claim)
 	}
-	slices.SortStableFunc(claims, func(x, y manager.SetUpRequest) int { return strings.Compare(x.Target, y.Target) })
 	return claims, nil
 }
 
@@ -82,13 +79,11 @@ func (a *app) run(ctx context.Context, claims []manager.SetUpRequest, argv []str
 	stopRelay := relaySignals(process.Process)
 	workload := fmt.Sprintf("run-%d-%s", process.Pid, strings.ToLower(rand.Text()[:6]))
 
-	var made []manager.TearDownRequest // also the claim that failed, which may have happened
+	asked := false // a claim that failed may have happened
 	setUpErr := a.use(ctx, func(ctx context.Context, s service) error {
+		asked = true
 		for _, claim := range claims {
 			claim.Workload, claim.Until, claim.PID = workload, manager.UntilExit, process.Pid
-			if volume.CheckName("volume", claim.Volume) == nil {
-				made = append(made, manager.TearDownRequest{Volume: claim.Volume, Workload: workload, Name: claim.Name})
-			}
 			stop := a.showProgress(ctx, s, claim.Volume)
 			_, err := s.SetUp(ctx, claim)
 			if stop(); err != nil {
@@ -103,7 +98,7 @@ func (a *app) run(ctx context.Context, claims []manager.SetUpRequest, argv []str
 	status, waitErr := process.Wait()
 	stopRelay()
 
-	released := a.releaseAfterRun(ctx, made)
+	released := !asked || a.releaseAfterRun(ctx, workload)
 	switch err := errors.Join(setUpErr, waitErr); {
 	case err != nil:
 		return err
@@ -113,18 +108,14 @@ func (a *app) run(ctx context.Context, claims []manager.SetUpRequest, argv []str
 	return failIf(!released)
 }
 
-// releaseAfterRun releases the claims, innermost first, and reports whether all went.
-func (a *app) releaseAfterRun(ctx context.Context, claims []manager.TearDownRequest) bool {
-	released := true
-	for _, claim := range slices.Backward(claims) {
-		res, err := call(ctx, a, claim.Volume, service.TearDown, claim)
-		a.warnEach("is still releasing", res.Releasing)
-		if err != nil && !errors.Is(err, volume.ErrNotFound) {
-			a.warn("%v ('berth recover' finishes the release)", err)
-			released = false
-		}
+// releaseAfterRun reports whether the workload's claims went.
+func (a *app) releaseAfterRun(ctx context.Context, workload string) bool {
+	res, err := call(ctx, a, "", service.TearDown, manager.TearDownRequest{Workload: workload})
+	a.warnEach("is still releasing", res.Releasing)
+	if err != nil {
+		a.warn("%v ('berth recover' finishes the release)", err)
 	}
-	return released
+	return err == nil
 }
 
 // relaySignals passes this process's signals on, until stop is called.

@@ -1,14 +1,17 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
+	"fmt"
 	"io/fs"
 	"log/slog"
 	"slices"
 
 	"github.com/berth-volumes/berth/pkg/cli/internal/config"
+	"github.com/berth-volumes/berth/pkg/cluster"
 	"github.com/berth-volumes/berth/pkg/manager"
 	"github.com/berth-volumes/berth/pkg/volume"
 	"github.com/berth-volumes/berth/util/gloghandler"
@@ -48,7 +51,17 @@ func (a *app) managerConfig(file *config.File) (c manager.Config, done func(), e
 	for _, plugin := range file.Plugins {
 		c.Plugins = append(c.Plugins, a.newPlugin(plugin))
 	}
-	return c, func() {}, nil
+	if file.Etcd == nil {
+		return c, func() {}, nil
+	}
+	settings := *file.Etcd
+	settings.Secrets = c.Secrets
+	etcd, err := cluster.New(settings)
+	if err != nil {
+		return c, nil, notTheCall{fmt.Errorf("%s: cluster: %w", cmp.Or(a.configPath, config.DefaultPath), err)}
+	}
+	c.Cluster = etcd
+	return c, func() { _ = etcd.Close() }, nil
 }
 
 // configured calls work with the manager's configuration.

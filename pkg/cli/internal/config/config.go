@@ -17,6 +17,7 @@ import (
 
 	"github.com/berth-volumes/berth/pkg/cli/internal/agent"
 	"github.com/berth-volumes/berth/pkg/cli/internal/yamlfile"
+	"github.com/berth-volumes/berth/pkg/cluster"
 	"github.com/berth-volumes/berth/pkg/manager"
 	"github.com/berth-volumes/berth/pkg/volume"
 	"github.com/berth-volumes/berth/util/secretdir"
@@ -51,6 +52,8 @@ type File struct {
 	Classes      map[string]manager.Class
 	DefaultClass string
 	Serve        agent.Serve
+	// Etcd is nil on a single node.
+	Etcd *cluster.Config
 }
 
 // Load reads the file at path, which is absolute, or empty for [DefaultPath].
@@ -88,6 +91,7 @@ func read(r io.Reader, dir string, types []Type) (*File, error) {
 		Classes      section
 		DefaultClass section `yaml:"defaultClass"`
 		Serve        agent.Serve
+		Cluster      struct{ Etcd *cluster.Config }
 	}{Plugins: empty, Classes: empty, DefaultClass: empty}
 	for _, document := range documents {
 		if err := (section{node: document, line: document.Line}).decode(reflect.ValueOf(&top).Elem()); err != nil {
@@ -97,12 +101,16 @@ func read(r io.Reader, dir string, types []Type) (*File, error) {
 
 	top.Secrets.Dir = cmp.Or(top.Secrets.Dir, "secrets")
 	tcp := &top.Serve.TCP
-	for _, path := range []*string{&top.Secrets.Dir, &top.Serve.Docker, &tcp.Cert, &tcp.Key, &tcp.TokenFile, &tcp.ClientCA} {
+	paths := []*string{&top.Secrets.Dir, &top.Serve.Docker, &tcp.Cert, &tcp.Key, &tcp.TokenFile, &tcp.ClientCA}
+	if etcd := top.Cluster.Etcd; etcd != nil {
+		paths = append(paths, &etcd.CAFile, &etcd.CertFile, &etcd.KeyFile)
+	}
+	for _, path := range paths {
 		if *path != "" && !filepath.IsAbs(*path) {
 			*path = filepath.Join(dir, *path)
 		}
 	}
-	file := &File{Node: top.Node, Secrets: secretdir.Dir(top.Secrets.Dir), Serve: top.Serve}
+	file := &File{Node: top.Node, Secrets: secretdir.Dir(top.Secrets.Dir), Serve: top.Serve, Etcd: top.Cluster.Etcd}
 	if err := file.readPlugins(top.Plugins, types); err != nil {
 		return nil, err
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/berth-volumes/berth/pkg/cli/internal/agent"
+	"github.com/berth-volumes/berth/pkg/cluster"
 	"github.com/berth-volumes/berth/pkg/manager"
 	"github.com/berth-volumes/berth/pkg/volume"
 )
@@ -58,6 +59,7 @@ classes:
     mode: 700
 defaultClass: fast
 serve: {docker: /run/docker/plugins/berth.sock}
+cluster: {etcd: {endpoints: ["https://10.0.0.5:2379"], caFile: ca.pem}}
 `
 
 func TestSample(t *testing.T) {
@@ -80,6 +82,7 @@ func TestSample(t *testing.T) {
 		}}},
 		DefaultClass: "fast",
 		Serve:        agent.Serve{Docker: "/run/docker/plugins/berth.sock"},
+		Etcd:         &cluster.Config{Endpoints: []string{"https://10.0.0.5:2379"}, CAFile: "/etc/berth/ca.pem"},
 	}
 	for _, text := range []string{sample, "\ufeff---\r\n---\r\n" + strings.ReplaceAll(sample, "\n", " \r\n") + "---\r\n"} {
 		if got, err := parse(text); err != nil || !reflect.DeepEqual(got, want) {
