@@ -82,7 +82,7 @@ func (s *site) evict(address string, duration time.Duration) error {
 		return nil
 	}
 	s.changed, s.evicted = true, append(s.evicted, address)
-	s.caller.Host.Log.Info("blocklisting a Ceph client", "image", s.image.Image.String(), "client", address)
+	s.caller.Host.Log.Info("blocklisting a Ceph client", "image", s.image.String(), "client", address)
 	return s.caller.Step("Blocklist", func() error { return s.client.Evict(s.image.Image, address, duration) })
 }
 

@@ -26,7 +26,7 @@ type job struct {
 
 var jobs = map[string]func(context.Context, *manager.Manager) error{
 	"provision": func(ctx context.Context, m *manager.Manager) error {
-		_, err := m.Provision(ctx, manager.ProvisionRequest{Name: "new", Size: mib})
+		_, err := m.Provision(ctx, manager.ProvisionRequest{Name: "new", Size: 32 * mib})
 		return err
 	},
 	"clone": func(ctx context.Context, m *manager.Manager) error {

@@ -197,7 +197,7 @@ func TestFrozenOSD(t *testing.T) {
 	r = openRoot(t, frozen)
 	failures, written := make(chan error, 2), make(chan error, 1)
 	go func() {
-		_, err := r.Provision(t.Context(), manager.ProvisionRequest{Name: "new", Size: mib})
+		_, err := r.Provision(t.Context(), manager.ProvisionRequest{Name: "new", Size: 32 * mib})
 		failures <- err
 	}()
 	go func() {
