@@ -70,6 +70,8 @@ func (f *File) add(node *yaml.Node, impliedKind string) error {
 	}
 	if kind, isList := strings.CutSuffix(object.Kind, "List"); isList && !object.Items.IsZero() {
 		return f.add(&object.Items, kind)
+	} else if object.Items.Kind == yaml.SequenceNode {
+		return fmt.Errorf("line %d: this object has items, so its kind must be List", node.Line)
 	}
 	switch object.Kind {
 	case "":

@@ -90,6 +90,7 @@ func TestBadFilesAreRefused(t *testing.T) {
 		{"", "holds no Kubernetes objects"},
 		{"NAME   CAPACITY\npv-1   8Gi\n", "line 1: this is not a Kubernetes object"},
 		{"metadata: {name: a}", "line 1: this object has no kind"},
+		{"{kind: list, items: [{kind: Secret}]}", "its kind must be List"},
 		{"kind: persistentvolume", "spell this object's kind PersistentVolume"},
 		{"kind: Secret\nkind: Secret\n", "line 2: this key appears twice"},
 		{pv("a", "accessModes: ReadWriteOnce"), "line 4: this field takes a list"},
