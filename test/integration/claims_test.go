@@ -56,7 +56,6 @@ func TestBadClaimsLeaveNothing(t *testing.T) {
 		claimAs("db", "w", volume.MountSpec{SubPath: "a/../../up"}),
 		claimAs("db", "w", volume.MountSpec{Mode: new(uint32(0o10000))}),
 	} {
-		t.Logf("%+v", req)
 		wantError(t, failure(n.SetUp(n.Ctx, req)), volume.ErrInvalid)
 	}
 	wantError(t, failure(n.SetUp(n.Ctx, claim("unknown", "w"))), volume.ErrNotFound, "unknown")

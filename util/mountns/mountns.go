@@ -14,9 +14,9 @@ import (
 const privateVar = "BERTH_TEST_ISOLATED"
 
 // Run calls work in a copy of this process that has a private mount namespace,
-// and any others given as CLONE_NEW* flags, and returns its exit status. The
-// copy starts from the top, so call Run first. Without the privilege, Run calls
-// work in this process, and [Private] says so.
+// and any others given as CLONE_NEW* flags but CLONE_NEWPID, and returns its exit
+// status. The copy starts from the top, so call Run first. Without the privilege,
+// Run calls work in this process, and [Private] says so.
 func Run(work func() int, namespaces uintptr) int {
 	if Private() || os.Geteuid() != 0 {
 		return work()
