@@ -2,7 +2,6 @@ package csi
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -53,12 +52,7 @@ func (p *Plugin) checkUnused(ctx context.Context, v volume.Volume, s *site) erro
 	if err != nil || len(users) == 0 {
 		return volume.NoEffect(err)
 	}
-	user := users[0]
-	what := fmt.Sprintf("process %d (%s) has %s open: close it", user.PID, user.Command, user.Path)
-	if user.Mount {
-		what = fmt.Sprintf("it is mounted at %s, as process %d (%s) sees it: unmount that", user.Path, user.PID, user.Command)
-	}
-	return volume.NoEffect(volume.Errorf(volume.ErrInUse, "still in use: %s", what))
+	return volume.NoEffect(volume.Errorf(volume.ErrInUse, "it is still mounted or open, perhaps in another mount namespace: stop what uses it"))
 }
 
 // Holders implements [volume.HolderFinder]. It leaves out the driver's own mounts.

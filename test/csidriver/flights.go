@@ -4,6 +4,7 @@ import (
 	"context"
 	"net"
 	"sync"
+	"time"
 
 	"google.golang.org/grpc/peer"
 )
@@ -34,15 +35,19 @@ func callerOf(ctx context.Context) *caller {
 // flights holds the context of the call in flight for each volume.
 type flights struct{ byVolume sync.Map }
 
-// enter admits a call unless the volume has one. It is the caller's fault only
-// if that one is its own and it still waits for it.
+// enter admits a call once the volume has no other, or gives up after a while.
+// It is the caller's fault if that other is its own and it still waits for it.
 func (f *flights) enter(ctx context.Context, volume string) (admitted, callersFault bool) {
-	other, busy := f.byVolume.LoadOrStore(volume, ctx)
-	if !busy {
-		return true, false
+	for deadline := time.Now().Add(30 * time.Second); ctx.Err() == nil && time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+		other, busy := f.byVolume.LoadOrStore(volume, ctx)
+		if !busy {
+			return true, false
+		}
+		if earlier := other.(context.Context); earlier.Err() == nil && callerOf(earlier) == callerOf(ctx) {
+			return false, ctx.Err() == nil
+		}
 	}
-	earlier := other.(context.Context)
-	return false, earlier.Err() == nil && callerOf(earlier) == callerOf(ctx)
+	return false, false
 }
 
 func (f *flights) leave(volume string) { f.byVolume.Delete(volume) }

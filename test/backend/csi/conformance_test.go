@@ -1,0 +1,96 @@
+//go:build backends
+
+package csi
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/berth-volumes/berth/pkg/volume"
+	"github.com/berth-volumes/berth/pkg/volume/volumetest"
+	"github.com/berth-volumes/berth/plugins/csi"
+	"github.com/berth-volumes/berth/test/internal/csitest"
+	"github.com/berth-volumes/berth/test/internal/testenv"
+	"github.com/berth-volumes/berth/util/secretdir"
+)
+
+// ladders has every combination of the attach and stage capabilities.
+var ladders = map[string]csitest.Options{
+	"attach and stage": {},
+	"attach":           {NoStage: true},
+	"stage":            {NoAttach: true},
+	"neither":          {NoAttach: true, NoStage: true},
+}
+
+// conform runs the suite on xfs, which can grow while mounted.
+func conform(t *testing.T, config csi.Config, handle string) {
+	t.Helper()
+	testenv.RequireTools(t, "mkfs.xfs", "xfs_growfs")
+	suite := volumetest.Config{New: func() volume.Plugin { return csi.New(config) }, Secrets: resolve, Dir: testenv.Dir(t), Handle: handle}
+	suite.Options.FS = "xfs"
+	t.Run("suite", func(t *testing.T) { volumetest.Run(t, suite) }) // so that it has cleaned up on return
+}
+
+func TestConformance(t *testing.T) {
+	t.Parallel()
+	for name, options := range ladders {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			options.OddCapabilities, options.PageSize = true, 1
+			backend := csitest.New(t, options)
+			conform(t, csi.Config{Endpoint: backend.Start("node-1").Endpoint}, "")
+			backend.RequireEmpty()
+		})
+	}
+}
+
+func TestConformanceWithSeparateEndpointsAndOfflineGrowth(t *testing.T) {
+	t.Parallel()
+	backend := csitest.New(t, csitest.Options{Zone: "a", OfflineExpansion: true, Without: []string{"GET_VOLUME", "PUBLISH_READONLY", "GET_VOLUME_STATS"}})
+	conform(t, csi.Config{Endpoint: backend.StartNode("node-1").Endpoint, ControllerEndpoint: backend.StartController().Endpoint}, "")
+	backend.RequireEmpty()
+}
+
+func TestConformanceWithAPathRootAndATargetThatMustExist(t *testing.T) {
+	t.Parallel()
+	dir := testenv.Dir(t)
+	outside, inside := filepath.Join(dir, "shared"), filepath.Join(dir, "as-the-driver-sees-it")
+	must(t, os.Symlink(outside, inside))
+	backend := csitest.New(t, csitest.Options{WantsTarget: true, PathRoot: inside})
+	conform(t, csi.Config{Endpoint: backend.Start("node-1").Endpoint, CreateTarget: true, PathRoot: outside, DriverPathRoot: inside}, "")
+	backend.RequireEmpty()
+	left, _ := filepath.Glob(filepath.Join(outside, "*/*/*"))
+	want(t, "left under the path root", strings.Join(left, " "), "")
+}
+
+func TestConformanceWithANodeServiceOnly(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, csitest.Options{NoAttach: true, Directories: true})
+	v := r.create("share", volume.Spec{})
+	r.backend.SetOptions(csitest.Options{NoController: true, Directories: true, AnyContext: true})
+	conform(t, csi.Config{Endpoint: r.backend.StartNode("node-2").Endpoint}, v.Handle)
+	r.wantReleased()
+}
+
+func TestOneCommandRunsTheSuiteOnAnEndpoint(t *testing.T) {
+	t.Parallel()
+	secret, secrets := map[string]string{"password": password}, t.TempDir()
+	must(t, secretdir.Dir(secrets).Put("login", secret))
+	backend := csitest.New(t, csitest.Options{Secret: secret})
+	endpoint := backend.Start("node-1").Endpoint
+	run := func(args ...string) (string, error) {
+		args = append(args, "-endpoint", endpoint, "-secrets", secrets, "-dir", testenv.Dir(t), "-fs", "xfs", "-param", "pool=ssd")
+		out, err := exec.Command(testenv.Build(t, "test/csivolumetest"), args...).CombinedOutput()
+		return string(out), err
+	}
+	if out, err := run("-secret", "login"); err != nil || !strings.Contains(out, "--- PASS: volumetest/delete") {
+		t.Fatalf("%v\n%s", err, out)
+	}
+	if out, err := run("-run", "ladder"); err == nil || !strings.Contains(out, "Unauthenticated") {
+		t.Fatalf("the suite did not fail without the secret: %v\n%s", err, out)
+	}
+	backend.RequireEmpty()
+}
