@@ -172,6 +172,12 @@ func (t *task) converge() error {
 	}
 	var claimErr error
 	err := t.verify()
+	if errors.Is(err, errDeadDevice) {
+		// The plugin can replace the device once nothing is mounted from it.
+		if err = t.unbindAll(record.Connected); err == nil {
+			err = t.verify()
+		}
+	}
 	if err == nil {
 		t.node.Unbound = true
 		claimErr, err = t.restore()

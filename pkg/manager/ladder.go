@@ -145,6 +145,8 @@ func (t *task) stepDown(plugin volume.Plugin) error {
 	return nil
 }
 
+var errDeadDevice = errors.New("the device is dead, and still mounted")
+
 // verify repeats the steps that this node believes done, which restores a
 // device or a mount that has gone and finds out if another node took over.
 func (t *task) verify() error {
@@ -166,7 +168,9 @@ func (t *task) verify() error {
 	before := t.node.Global
 	for _, r := range []record.Rung{record.Connected, record.Mounted} {
 		if step, has := t.rung(plugin, r); has {
-			if err := step.up(); err != nil {
+			if err := step.up(); r == record.Connected && errors.Is(err, volume.ErrInUse) {
+				return volume.Errorf(errDeadDevice, "%w", err)
+			} else if err != nil {
 				return err
 			}
 		}

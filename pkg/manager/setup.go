@@ -39,6 +39,11 @@ func (t *task) setUp(request SetUpRequest) (mount volume.Mount, err error) {
 	if t.damage != nil || t.node.Frozen {
 		return mount, leftover
 	}
+	if len(t.staged) > 0 { // the paths of dropped claims are free only once this is written
+		if err := t.checkpoint("released"); err != nil {
+			return mount, err
+		}
+	}
 	fresh := false
 	rollBack := func(cause error) error {
 		return t.regardless(func() error {

@@ -44,7 +44,8 @@ type Connector interface {
 	// an existing one by identity and never by name, and refuses with
 	// [ErrConflict] a writer that the access mode does not allow, on this node
 	// or another. It returns [ErrFenced] if another node has taken the volume
-	// since Previous, and does not take it back.
+	// since Previous, and does not take it back. If the device is dead and its
+	// mounts keep it from being replaced, it returns [ErrInUse].
 	Connect(context.Context, ConnectRequest) (Device, error)
 	// Disconnect removes the device and gives up any lock, also one left from
 	// before a reboot. While anything holds the device open it returns
