@@ -1,0 +1,97 @@
+//go:build backends
+
+// Package nomad tests Nomad's routes on two agents that share a real etcd.
+package nomad
+
+import (
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"syscall"
+	"testing"
+
+	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/berth-volumes/berth/pkg/manager"
+	"github.com/berth-volumes/berth/test/internal/agentproc"
+	"github.com/berth-volumes/berth/test/internal/berthcmd"
+	"github.com/berth-volumes/berth/test/internal/csitest"
+	"github.com/berth-volumes/berth/test/internal/rig"
+	"github.com/berth-volumes/berth/test/internal/testenv"
+)
+
+const (
+	// etcdAddress lies in the suite's own network namespace.
+	etcdAddress = "127.0.0.1:2379"
+	config      = `
+node: %s
+plugins: {nas: {type: csi, endpoint: %q, controllerEndpoint: %q}}
+cluster: {etcd: {endpoints: ["http://` + etcdAddress + `"]}}
+`
+)
+
+var check = berthcmd.Check
+
+func TestMain(m *testing.M) { os.Exit(rig.Run(m.Run, agentproc.FetchModules)) }
+
+func TestHoldsAndCountsAcrossNodes(t *testing.T) {
+	startEtcd(t)
+	backend := csitest.New(t, csitest.Options{Trusting: true})
+	controller := backend.StartController().Endpoint
+	a := agentproc.New(t, fmt.Sprintf(config, "a", backend.StartNode("a").Endpoint, controller))
+	b := agentproc.New(t, fmt.Sprintf(config, "b", backend.StartNode("b").Endpoint, controller))
+	c, err := nomad.NewClient(&nomad.Config{Address: "unix://" + a.Socket})
+	check(t, err)
+	volumes := c.CSIVolumes()
+	await := func(want string) {
+		t.Helper()
+		testenv.Eventually(t, "node a reports "+want, func() bool {
+			v, _, err := volumes.Info("db", nil)
+			check(t, err)
+			onB, _, err := volumes.List(&nomad.QueryOptions{Params: map[string]string{"node_id": "b"}})
+			check(t, err)
+			got := fmt.Sprintf("%d/%d healthy, %d on b", v.NodesHealthy, v.NodesExpected, len(onB))
+			for _, alloc := range v.Allocations {
+				got += ", " + alloc.ID + " on " + alloc.NodeID
+			}
+			return got == want
+		})
+	}
+
+	_, _, err = volumes.Create(&nomad.CSIVolume{ID: "db", PluginID: "nas", RequestedCapacityMin: 16 << 20}, nil)
+	check(t, err)
+	_, err = b.SetUp(t.Context(), manager.SetUpRequest{Volume: "db", Workload: "web"})
+	check(t, err)
+	await("2/2 healthy, 1 on b, web on b")
+	if volumes.Detach("db", "b", nil) == nil {
+		t.Error("detached a live node that has claims")
+	}
+
+	b.Kill()
+	testenv.Drop(t, b.Dir)
+	await("1/2 healthy, 1 on b, web on b")
+	check(t, volumes.Detach("db", "b", nil))
+	_, err = a.SetUp(t.Context(), manager.SetUpRequest{Volume: "db", Workload: "web"})
+	check(t, err)
+	await("1/2 healthy, 0 on b, web on a")
+	if twice := backend.PublishedTwice(); len(twice) > 0 {
+		t.Errorf("two nodes had the volume: %v", twice)
+	}
+}
+
+func startEtcd(t *testing.T) {
+	testenv.RequireTools(t, "etcd")
+	etcd := exec.Command("etcd", "--data-dir", testenv.Dir(t)+"/etcd",
+		"--listen-client-urls", "http://"+etcdAddress, "--advertise-client-urls", "http://"+etcdAddress)
+	etcd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	check(t, etcd.Start())
+	t.Cleanup(func() {
+		_ = etcd.Process.Kill()
+		_ = etcd.Wait()
+	})
+	testenv.Eventually(t, "etcd listens", func() bool {
+		conn, err := net.Dial("tcp", etcdAddress)
+		return err == nil && conn.Close() == nil
+	})
+}
