@@ -10,13 +10,14 @@ import (
 )
 
 const (
-	prefixes = "KMGTPE"
+	prefixes  = "KMGTPE"
+	maxLength = 64
 	// minBare is the least number that counts as bytes without a unit. Other
 	// tools read a bare 20 as megabytes or gigabytes.
 	minBare = 1 << 20
 )
 
-var pattern = regexp.MustCompile(`^(\d{1,30}(?:\.\d{1,30})?|\.\d{1,30})[\s\p{Zs}]*(?:([KMGTPE])I?)?(B|BYTES?)?$`)
+var pattern = regexp.MustCompile(`^(\d+(?:\.\d+)?|\.\d+)[\s\p{Zs}]*(?:([KMGTPE])I?)?(B|BYTES?)?$`)
 
 // Parse returns the bytes in a positive size such as "1Gi", "1gi", "1 GB" or
 // "1.5G". Every unit is a power of 1024 and fractions round up, so the result
@@ -27,7 +28,7 @@ func Parse(text string) (int64, error) {
 	switch {
 	case parts == nil && strings.Contains(text, ","):
 		return 0, fmt.Errorf("size %.40q is ambiguous: write it without a comma, as in 1.5Gi or 1500Mi", text)
-	case parts == nil:
+	case parts == nil, len(text) > maxLength:
 		return 0, fmt.Errorf("%.40q is not a size: write a number and a unit, as in 512Mi or 1.5Gi", text)
 	}
 	number, prefix, suffix := parts[1], parts[2], parts[3]

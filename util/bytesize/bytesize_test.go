@@ -26,6 +26,7 @@ func TestParseRefuses(t *testing.T) {
 		"0": "zero", "0Gi": "zero", "8Ei": "too large", "9223372036854775808": "too large",
 		"": "not a size", "Gi": "not a size", "-1Gi": "not a size", "+1Gi": "not a size",
 		"1e9": "not a size", "1i": "not a size", "1 000M": "not a size", "0x10M": "not a size",
+		strings.Repeat("1", 65): "not a size",
 	} {
 		if got, err := Parse(text); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("Parse(%q) = %d, %v; want an error with %q", text, got, err, want)

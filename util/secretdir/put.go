@@ -25,7 +25,7 @@ func (d Dir) Put(ref string, values map[string]string) error {
 		return refuse(fs.ErrInvalid, "secret %s has no keys: give at least one", ref)
 	}
 	for key, value := range values {
-		if !keyPattern.MatchString(key) {
+		if !keyPattern.MatchString(key) || len(key) > unix.NAME_MAX {
 			return refuse(fs.ErrInvalid, "secret %s has a key that cannot name a file: use letters, digits, '.', '_' and '-'", ref)
 		}
 		if len(value) > maxValue {

@@ -24,8 +24,8 @@ const (
 )
 
 var (
-	refPattern = regexp.MustCompile(`^([A-Za-z0-9][\w.-]{0,252}/)?[A-Za-z0-9][\w.-]{0,252}$`)
-	keyPattern = regexp.MustCompile(`^\.?[\w-][\w.-]{0,252}$`)
+	refPattern = regexp.MustCompile(`^([A-Za-z0-9][\w.-]*/)?[A-Za-z0-9][\w.-]*$`)
+	keyPattern = regexp.MustCompile(`^\.?[\w-][\w.-]*$`)
 
 	errReplaced = errors.New("it keeps changing: try again")
 )
@@ -117,7 +117,7 @@ func readValue(root *os.Root, name string) (string, error) {
 }
 
 func checkRef(ref string) error {
-	if !refPattern.MatchString(ref) {
+	if !refPattern.MatchString(ref) || max(len(path.Dir(ref)), len(path.Base(ref))) > unix.NAME_MAX {
 		// Not quoted: it may be a secret, given in place of its name.
 		return refuse(fs.ErrInvalid, "a secret is named NAME or NAMESPACE/NAME, in letters, digits, '.', '_' and '-'")
 	}

@@ -94,7 +94,7 @@ func TestNothingLeadsOut(t *testing.T) {
 		_ = Dir(dir).Put(ref, map[string]string{"key": "changed"})
 		_ = Dir(dir).Remove(ref)
 	}
-	for _, key := range []string{"", ".", "..", "../key", "..data"} {
+	for _, key := range []string{"", ".", "..", "../key", "..data", strings.Repeat("k", 256)} {
 		if err := Dir(dir).Put("s", map[string]string{key: "v"}); !errors.Is(err, fs.ErrInvalid) {
 			t.Errorf("Put of key %q = %v", key, err)
 		}
