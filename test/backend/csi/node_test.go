@@ -15,6 +15,7 @@ import (
 
 	"github.com/berth-volumes/berth/pkg/manager"
 	"github.com/berth-volumes/berth/pkg/volume"
+	"github.com/berth-volumes/berth/plugins/csi"
 	"github.com/berth-volumes/berth/test/internal/csistate"
 	"github.com/berth-volumes/berth/test/internal/csitest"
 	"github.com/berth-volumes/berth/test/internal/testenv"
@@ -269,7 +270,29 @@ func TestALostOrDeadMountIsPublishedAgain(t *testing.T) {
 	must(t, dir.Close())
 	wantError(t, errorOf(r.tryMount("db", "third")), volume.ErrUnavailable, "dead")
 	r.unmount("db", "second")
-	r.unmount("db", "web")
+
+	// With the last bind gone, recovery can replace the dead mount.
+	path := r.get("db").Claims[0].Path
+	testenv.Eventually(t, "it is unmounted", func() bool { return unix.Unmount(path, 0) == nil })
+	r.recover()
+	wantData(t, path, "precious")
+	r.dismantle()
+}
+
+func TestRebuiltStateKnowsTheMountAndTheAttachment(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, csitest.Options{})
+	r.furnish()
+	r.do("mount", "create")
+	r.close()
+	must(t, os.Remove(filepath.Join(r.root, "state.db")))
+	must(t, errorOf(manager.Rebuild(t.Context(), manager.Config{Root: r.root, BootID: r.bootID, Plugins: []volume.Plugin{csi.New(r.config)}})))
+	r.open()
+	r.wantMounted()
+	r.reboot()
+	r.recover()
+	r.wantMounted()
+	r.do("delete")
 	r.dismantle()
 }
 
