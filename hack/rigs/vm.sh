@@ -44,6 +44,7 @@ write_init() {
 write_job_server() {
 	cat <<-'SERVE'
 		export PATH=/usr/sbin:/usr/bin:/sbin:/bin TMPDIR=/run BERTH_TEST_GUEST=1
+		echo guest >/proc/sys/kernel/hostname
 		cd "$rig_shared" && : >up
 		while :; do
 			for job in *.job; do

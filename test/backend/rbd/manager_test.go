@@ -157,10 +157,26 @@ func TestServerFoundDead(t *testing.T) {
 	r := c.root(t, "a")
 	v := r.create()
 	must(t, writeSynced(r.mount(), "synced"))
+
+	// Recovery never passes a dead volume for a good one.
 	killServers(t, r.dir)
-	r.recover()
+	result, err := r.Recover(t.Context(), manager.RecoverRequest{})
+	must(t, err)
+	if len(result.Failed) > 0 {
+		if !strings.Contains(result.Failed[0].Error, "release all of the volume's claims") {
+			t.Fatalf("Recover gave %+v, which lacks the way out", result)
+		}
+		r.unmount()
+	}
 	wantText(t, r.mount(), "synced")
 	must(t, writeSynced(r.mount(), "writable again"))
+
+	// With its mounts gone too, as after a reboot, the claim is restored.
+	file := r.mount()
+	killServers(t, r.dir)
+	testenv.Drop(t, r.dir)
+	r.recover()
+	wantText(t, file, "writable again")
 
 	killServers(t, r.dir)
 	r.unmount()
