@@ -7,6 +7,9 @@ GO ?= $(or $(shell PATH="$(PATH)" command -v go),go)
 # Left for the recipe's shell to expand, after hack/deps.sh has installed any headers.
 TAGS ?= $$(GO=$(GO) hack/ceph-tags.sh)
 
+# The version and commit come from git, where it can read the checkout.
+STAMP = $(if $(shell git rev-parse --verify -q HEAD 2>/dev/null),true,false)
+
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo env "PATH=$(PATH)" "CI=$(CI)")
 # Builds as the user and runs as root, with one bin/berth for all suites.
 TEST_AS_ROOT = $(GO) test -count=1 -exec '$(SUDO) env "BERTH_TEST_BINARY=$(CURDIR)/bin/berth"'
@@ -20,7 +23,7 @@ LINTER := .cache/bin/golangci-lint
 
 # bin/berth, with Ceph support where its headers are installed.
 build:
-	$(GO) build -tags "$(TAGS)" -o bin/berth ./cmd/berth
+	$(GO) build -buildvcs=$(STAMP) -tags "$(TAGS)" -o bin/berth ./cmd/berth
 
 # A .deb and a tarball, in dist/. VERSION=1.2.3 names them.
 dist: build
