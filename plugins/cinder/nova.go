@@ -97,34 +97,18 @@ func (c *cloud) dropAttachments(ctx context.Context, holders []holder, nodeID st
 
 // detachServer returns once neither Nova nor Cinder has the volume on the server.
 func (c *cloud) detachServer(ctx context.Context, id, server string) error {
-	if _, err := c.serverRequest(ctx, id, server).settle(ctx); err != nil {
-		return err
+	attached, err := c.serverRequest(ctx, id, server).settle(ctx)
+	if attached && err == nil {
+		attached, err = c.awaitNova(ctx, id, server)
 	}
-	var asked bool
-	var refusal error
-	err := c.wait(ctx, "Nova to detach volume "+id, func() (bool, error) {
-		if has, err := c.ServerHas(ctx, server, id); !has {
-			return true, err
-		}
-		v, err := c.Volume(ctx, id)
-		switch {
-		case err != nil || isChanging(v) || attachmentOn(v, server) == "":
-			return false, err
-		case refusal != nil:
-			return false, refusal
-		case asked:
-			return false, volume.Errorf(volume.ErrUnavailable,
-				"Nova accepted the detachment of volume %s and then rolled it back: see `openstack server event list %s`", id, server)
-		}
-		// A refusal may be the answer to the repeat of a request that worked.
-		asked, refusal = true, openstack.IgnoreNotFound(c.DetachFromServer(ctx, server, id))
-		if openstack.Refused(refusal) {
-			return false, nil
-		}
-		return false, refusal
-	})
+	if attached && err == nil {
+		attached, err = c.askToDetach(ctx, id, server)
+	}
 	if err != nil {
 		return openstack.IgnoreNotFound(err)
+	} else if attached {
+		return volume.Errorf(volume.ErrUnavailable,
+			"Nova accepted the detachment of volume %s and then rolled it back: see `openstack server event list %s`", id, server)
 	}
 	// Nova can leave Cinder's record behind, and the volume reserved.
 	_, holders, err := c.inspect(ctx, id)
@@ -132,4 +116,29 @@ func (c *cloud) detachServer(ctx context.Context, id, server string) error {
 		return openstack.IgnoreNotFound(err)
 	}
 	return c.dropAttachments(ctx, holders, server)
+}
+
+// askToDetach asks Nova once, for a late repeat would hit the next attachment.
+// It reports whether the volume is still attached afterwards.
+func (c *cloud) askToDetach(ctx context.Context, id, server string) (bool, error) {
+	err := c.request("detach"+id+server, func() (bool, error) {
+		v, err := c.Volume(ctx, id)
+		return v.Status == openstack.Detaching || attachmentOn(v, server) == "", err
+	}).ensure(ctx, func() error { return openstack.IgnoreNotFound(c.DetachFromServer(ctx, server, id)) })
+	if err != nil {
+		return true, err
+	}
+	return c.awaitNova(ctx, id, server)
+}
+
+// awaitNova reports whether the volume is on the server, once Nova is done with it.
+func (c *cloud) awaitNova(ctx context.Context, id, server string) (attached bool, err error) {
+	err = c.wait(ctx, "Nova to finish with volume "+id, func() (bool, error) {
+		if attached, err = c.ServerHas(ctx, server, id); !attached {
+			return true, err
+		}
+		v, err := c.Volume(ctx, id)
+		return !isChanging(v) && attachmentOn(v, server) != "", err
+	})
+	return attached, err
 }

@@ -108,7 +108,8 @@ func (c *Client) AttachToServer(ctx context.Context, server, volumeID string) er
 
 // DetachFromServer starts to detach a volume.
 func (c *Client) DetachFromServer(ctx context.Context, server, volumeID string) error {
-	return c.do(ctx, call{name: "nova.Detach", to: nova, method: http.MethodDelete, path: serverPath(server) + "/" + url.PathEscape(volumeID)})
+	return c.do(ctx, call{name: "nova.Detach", to: nova, method: http.MethodDelete,
+		path: serverPath(server) + "/" + url.PathEscape(volumeID), once: true})
 }
 
 // IgnoreNotFound returns err, unless it is [volume.ErrNotFound].

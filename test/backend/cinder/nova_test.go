@@ -1,0 +1,129 @@
+//go:build backends && ceph
+
+package cinder_test
+
+import (
+	"os"
+	"testing"
+
+	"github.com/google/uuid"
+	"github.com/gophercloud/gophercloud/v2"
+	"github.com/gophercloud/gophercloud/v2/openstack/blockstorage/v3/volumes"
+
+	"github.com/berth-volumes/berth/pkg/volume"
+)
+
+// TestNova covers what needs no disk, with servers that have no QEMU.
+func TestNova(t *testing.T) {
+	t.Parallel()
+	all := newProject(t)
+	first, second := all.createServer(), all.createServer()
+	// start gives each subtest a volume, and a plugin on either server.
+	type fixture struct {
+		*project
+		v      volume.Volume
+		attach func(server string, takeOver bool) error
+		detach func(server string) error
+	}
+	start := func(t *testing.T, volumeType string) *fixture {
+		f := &fixture{project: all.in(t)}
+		f.v = existing(f.createVolume(volumes.CreateOpts{VolumeType: volumeType}))
+		f.attach = func(server string, takeOver bool) error {
+			return errorOf(f.newNode("a", server).plugin().Attach(ctx(t), volume.AttachRequest{Volume: f.v, NodeID: server, TakeOver: takeOver}))
+		}
+		f.detach = func(server string) error {
+			return f.newNode("a", server).plugin().Detach(ctx(t), volume.DetachRequest{Volume: f.v, NodeID: server})
+		}
+		return f
+	}
+	wantOn := func(f *fixture, server string) {
+		f.t.Helper()
+		if got := f.wantAttachments(f.v.Handle, 1)[0]; got.Instance != server || got.Status != "attached" {
+			f.t.Fatalf("the attachment is %+v, want one on %s", got, server)
+		}
+	}
+
+	t.Run("rollbacks", func(t *testing.T) {
+		f := start(t, "")
+		f.tellHypervisor(first, f.v.Handle, "fail-attach")
+		wantError(t, f.attach(first, false), volume.ErrUnavailable, "rolled it back")
+		f.wantFree(f.v.Handle)
+		f.tellHypervisor(first, f.v.Handle, "fail-detach")
+		check(t, f.attach(first, false))
+		wantError(t, f.detach(first), volume.ErrUnavailable, "rolled it back")
+		wantError(t, f.attach(second, true), volume.ErrUnavailable, "rolled it back")
+		wantOn(f, first)
+	})
+
+	t.Run("take-over and fence", func(t *testing.T) {
+		f := start(t, "")
+		check(t, f.attach(first, false))
+		err := f.attach(second, false)
+		wantError(t, err, volume.ErrConflict, "server "+first)
+		wantError(t, err, volume.ErrNoEffect)
+		check(t, f.detach(second))
+		wantError(t, f.attach(uuid.NewString(), true), volume.ErrInvalid, "Nova has no server")
+		wantOn(f, first)
+
+		check(t, f.attach(second, true))
+		plugin := f.newNode("a", first).plugin()
+		wantError(t, errorOf(plugin.Connect(ctx(t), volume.ConnectRequest{Volume: f.v})), volume.ErrFenced)
+		check(t, plugin.Fence(ctx(t), volume.FenceRequest{Volume: f.v, NodeID: first}))
+		wantOn(f, second)
+		check(t, plugin.Fence(ctx(t), volume.FenceRequest{Volume: f.v, NodeID: second}))
+		f.wantFree(f.v.Handle)
+	})
+
+	t.Run("between the modes", func(t *testing.T) {
+		f := start(t, "")
+		direct := f.newNode("metal", "").hold(f.v)
+		device := must(os.OpenFile(direct.fence.Device.Path, os.O_WRONLY, 0)).get(t)
+		defer device.Close()
+		wantError(t, f.attach(first, false), volume.ErrConflict, "node metal@")
+		check(t, f.attach(first, true))
+		wantCutOff(t, device)
+		wantOn(f, first)
+		wantError(t, errorOf(direct.Attach(ctx(t), volume.AttachRequest{Volume: f.v})), volume.ErrConflict, "server "+first)
+		must(direct.Attach(ctx(t), volume.AttachRequest{Volume: f.v, TakeOver: true})).get(t)
+		wantOn(f, "")
+	})
+
+	t.Run("a reservation that Nova forgot", func(t *testing.T) {
+		f := start(t, "")
+		f.createAttachment(attachment{Volume: f.v.Handle, Server: first})
+		check(t, f.detach(second))
+		f.wantAttachments(f.v.Handle, 1)
+		check(t, f.detach(first))
+		f.wantFree(f.v.Handle)
+		f.createAttachment(attachment{Volume: f.v.Handle, Server: first})
+		check(t, f.attach(first, false))
+		wantOn(f, first)
+	})
+
+	t.Run("multiattach", func(t *testing.T) {
+		f := start(t, "shared")
+		check(t, f.attach(first, false))
+		wantError(t, f.attach(second, false), volume.ErrConflict, "server "+first)
+		f.v.Access = volume.MultiNodeMultiWriter
+		check(t, f.attach(second, false))
+		f.wantAttachments(f.v.Handle, 2)
+		check(t, f.detach(first))
+		wantOn(f, second)
+	})
+
+	t.Run("a volume flagged read-only", func(t *testing.T) {
+		f := start(t, "")
+		flag := map[string]map[string]bool{"os-update_readonly_flag": {"readonly": true}}
+		_, err := f.cinder.Post(ctx(t), f.cinder.ServiceURL("volumes", f.v.Handle, "action"), flag, nil, &gophercloud.RequestOpts{}) //nolint:bodyclose // Post closes it
+		check(t, err)
+		wantError(t, f.attach(first, false), volume.ErrConflict, "read-only")
+		f.wantFree(f.v.Handle)
+	})
+
+	t.Run("health", func(t *testing.T) {
+		n := all.in(t).newNode("a", first)
+		check(t, n.health(n.config()))
+		n.Server = uuid.NewString()
+		wantError(t, n.health(n.config()), volume.ErrInvalid, "Nova has no server")
+	})
+}
