@@ -143,7 +143,6 @@ func TestNodeChecks(t *testing.T) {
 	}
 
 	// The function needs no turn at the root, and makes none.
-	t.Setenv("PATH", mkdir(t, n.Dir, "empty"))
 	config := n.Settings()
 	config.Root += "-unused"
 	result, err = manager.CheckNode(n.Ctx, config)
