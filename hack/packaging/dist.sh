@@ -41,6 +41,7 @@ sed -i 's|/usr/|/usr/local/|' "$stage/$name"/{lib/systemd/system/*,share/doc/ber
 
 # dpkg-shlibdeps names the libraries, Ceph's among them if they are linked.
 : >"$stage/debian/control"
+mkdir "$tree/DEBIAN"
 libraries=$(cd "$stage" && dpkg-shlibdeps -O --warnings=0 -e"$tree/usr/bin/berth")
 libraries=${libraries#shlibs:Depends=}
 
