@@ -4,6 +4,7 @@ package csi
 
 import (
 	"bufio"
+	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -237,7 +238,7 @@ func TestAStrangersMountIsNeitherUsedNorUnpublished(t *testing.T) {
 	uncover := func() {
 		testenv.Eventually(t, "it is unmounted", func() bool {
 			err := unix.Unmount(global, 0)
-			if err != unix.EBUSY { //nolint:errorlint // a bare errno
+			if !errors.Is(err, unix.EBUSY) {
 				must(t, err)
 			}
 			return err == nil
