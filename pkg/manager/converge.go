@@ -239,8 +239,12 @@ func (t *task) adopt(v *record.Volume) error {
 	return nil
 }
 
-// find returns the catalog's record of a volume that is ready for use.
+// find returns the catalog's record of a volume that is ready for use. It first
+// tries to finish what an interrupted call left, for this call may be its retry.
 func (t *task) find() (*record.Volume, error) {
+	if t.node.Frozen || t.onLadder() && len(t.live) == 0 {
+		_ = t.conclude(t.release()) // on record, and Run tries again
+	}
 	v, err := t.m.catalog.get(t.ctx, t.name)
 	if err != nil {
 		return nil, err

@@ -16,12 +16,7 @@ import (
 // that node's agent does the work and Expand waits for it.
 func (m *Manager) Expand(ctx context.Context, request ExpandRequest) (Volume, error) {
 	return operate(ctx, m, "Expand", request.Volume, func(t *task) (Volume, error) {
-		err := t.expand(request.Size)
-		if err == nil && t.onLadder() && len(t.live) == 0 {
-			// An earlier call may have died on its way down. The state shows a failure.
-			_ = t.conclude(t.release())
-		}
-		return t.current(err)
+		return t.current(t.expand(request.Size))
 	})
 }
 

@@ -89,10 +89,9 @@ func (t *task) tearDown(which string) (result ReleaseResult, err error) {
 		return result, nil
 	}
 	err = t.conclude(t.release())
-	for _, key := range keys {
-		if t.released[key] != nil || t.live[key] != nil {
-			return result, cmp.Or(err, t.damage)
-		}
+	// A checkpoint that failed has put back the claims that are still on record.
+	if t.damage != nil || slices.ContainsFunc(keys, func(key string) bool { return t.released[key] != nil || t.live[key] != nil }) {
+		return result, cmp.Or(err, t.damage)
 	}
 	if err != nil && len(t.live) == 0 {
 		result.Releasing = []Problem{{t.name, err.Error()}}
