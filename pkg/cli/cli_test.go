@@ -144,7 +144,9 @@ func TestEveryCommandHasAnExampleAndIsInTheManual(t *testing.T) {
 			t.Errorf("docs/cli.md lacks %s", name)
 		}
 		for _, child := range cmd.Commands() {
-			check(child)
+			if cmd.Name() != "completion" { // cobra explains each shell
+				check(child)
+			}
 		}
 	}
 	check(new(app).rootCommand())

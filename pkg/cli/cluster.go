@@ -33,7 +33,7 @@ func (a *app) detachCommand() *cobra.Command {
 }
 
 func (a *app) clusterCommand() *cobra.Command {
-	cmd := commandGroup("cluster", "Share the catalog with other nodes")
+	cmd := group(&cobra.Command{Use: "cluster", Short: "Share the catalog with other nodes"})
 	cmd.Example = "  berth cluster join"
 	cmd.AddCommand(&cobra.Command{
 		Use:   "join",

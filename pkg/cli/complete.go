@@ -14,7 +14,16 @@ import (
 	"github.com/berth-volumes/berth/pkg/volume"
 )
 
-const completionTimeout = time.Second
+// completionTimeout matters only if an agent or etcd hangs: a busy root answers at once.
+const completionTimeout = 2 * time.Second
+
+// addCompletionCommand adds cobra's, once root has its other commands.
+func (a *app) addCompletionCommand(root *cobra.Command) {
+	a.addCompletions(root)
+	root.InitDefaultCompletionCmd()
+	cmd, _, _ := root.Find([]string{"completion"})
+	group(cmd).Example = "  source <(berth completion bash)"
+}
 
 // addCompletions gives flags of one name the same completion in every command.
 func (a *app) addCompletions(cmd *cobra.Command) {

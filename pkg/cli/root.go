@@ -35,7 +35,7 @@ type app struct {
 
 func (a *app) rootCommand() *cobra.Command {
 	cobra.EnableCommandSorting = false
-	root := commandGroup("berth", "Provision, attach and mount volumes for the workloads of a Linux node")
+	root := group(&cobra.Command{Use: "berth", Short: "Provision, attach and mount volumes for the workloads of a Linux node"})
 	root.Example = `  berth create db --size 1Gi
   berth mount db --workload web-1
   berth unmount db --workload web-1
@@ -45,7 +45,10 @@ func (a *app) rootCommand() *cobra.Command {
 	root.Flags().Bool("version", false, "print the version") // leaves -v to the commands
 	root.SetOut(a.stdout)
 	root.SetErr(a.stderr)
-	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error {
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		if cmd.HasSubCommands() && cmd.Flags().NArg() > 0 { // the flag was meant for a mistyped command
+			return cmd.Args(cmd, cmd.Flags().Args())
+		}
 		if bad, ok := errors.AsType[*pflag.InvalidValueError](err); ok {
 			return fmt.Errorf("--%s: %w", bad.GetFlag().Name, bad.Unwrap())
 		}
@@ -74,7 +77,7 @@ func (a *app) rootCommand() *cobra.Command {
 	add("Rescue", a.doctorCommand(), a.recoverCommand(), a.repairCommand(), a.wipeCommand())
 	add("Nodes", a.agentCommand(), a.drainCommand(), a.detachCommand(), a.clusterCommand())
 	root.AddCommand(a.versionCommand())
-	a.addCompletions(root)
+	a.addCompletionCommand(root)
 	return root
 }
 
@@ -110,26 +113,21 @@ func (a *app) readEnvironment() (err error) {
 	return err
 }
 
-// commandGroup returns a command that only holds others.
-func commandGroup(name, short string) *cobra.Command {
-	return &cobra.Command{
-		Use:                        name,
-		Short:                      short,
-		SuggestionsMinimumDistance: 2,
-		Args: func(cmd *cobra.Command, args []string) error {
-			if len(args) == 0 {
-				return nil
-			}
-			if similar := cmd.SuggestionsFor(args[0]); len(similar) > 0 {
-				return fmt.Errorf("unknown command %q: did you mean %s?", args[0], strings.Join(similar, " or "))
-			}
-			return fmt.Errorf("unknown command %q", args[0])
-		},
-		// So that a mistyped command is reported, and not the flags meant for it.
-		FParseErrWhitelist: cobra.FParseErrWhitelist{UnknownFlags: true},
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			cmd.SetOut(cmd.ErrOrStderr())
-			return cmp.Or[error](cmd.Help(), exitStatus(2))
-		},
+// group makes cmd one that only holds others.
+func group(cmd *cobra.Command) *cobra.Command {
+	cmd.SuggestionsMinimumDistance = 2
+	cmd.Args = func(cmd *cobra.Command, args []string) error {
+		if len(args) == 0 {
+			return nil
+		}
+		if similar := cmd.SuggestionsFor(args[0]); len(similar) > 0 {
+			return fmt.Errorf("unknown command %q: did you mean %s?", args[0], strings.Join(similar, " or "))
+		}
+		return fmt.Errorf("unknown command %q", args[0])
 	}
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		cmd.SetOut(cmd.ErrOrStderr())
+		return cmp.Or[error](cmd.Help(), exitStatus(2))
+	}
+	return cmd
 }

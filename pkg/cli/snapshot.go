@@ -7,7 +7,7 @@ import (
 )
 
 func (a *app) snapshotCommand() *cobra.Command {
-	cmd := commandGroup("snapshot", "Take, list and delete snapshots")
+	cmd := group(&cobra.Command{Use: "snapshot", Short: "Take, list and delete snapshots"})
 	cmd.Example = `  berth snapshot create db monday
   berth create db-restored --from-snapshot monday`
 	cmd.AddCommand(a.snapshotCreateCommand(), a.snapshotListCommand(), a.snapshotDeleteCommand())
