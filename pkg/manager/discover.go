@@ -102,7 +102,7 @@ func (m *Manager) discover(ctx context.Context, s *setup, plugin volume.Plugin, 
 
 // listEverywhere lists a plugin's own default place and those of its classes.
 func (s *setup) listEverywhere(ctx context.Context, p described) ([]volume.Volume, error) {
-	places := []map[string]string{nil}
+	places := []volume.ListRequest{{}}
 	for _, class := range s.classes {
 		if class.Plugin != p.Name() {
 			continue
@@ -111,13 +111,15 @@ func (s *setup) listEverywhere(ctx context.Context, p described) ([]volume.Volum
 		if err != nil {
 			return nil, err
 		}
-		if !slices.ContainsFunc(places, func(place map[string]string) bool { return maps.Equal(place, parameters) }) {
-			places = append(places, parameters)
+		if !slices.ContainsFunc(places, func(place volume.ListRequest) bool {
+			return maps.Equal(place.Parameters, parameters) && place.Secrets == class.Secrets
+		}) {
+			places = append(places, volume.ListRequest{Parameters: parameters, Secrets: class.Secrets})
 		}
 	}
 	byHandle := map[string]volume.Volume{}
-	for i, parameters := range places {
-		found, err := listBackend(ctx, p, parameters)
+	for i, place := range places {
+		found, err := listBackend(ctx, p, place)
 		if i == 0 && len(places) > 1 && isAny(err, volume.ErrInvalid, volume.ErrNotFound) {
 			continue // the plugin is usable only through its classes
 		} else if err != nil {
@@ -131,9 +133,8 @@ func (s *setup) listEverywhere(ctx context.Context, p described) ([]volume.Volum
 }
 
 // listBackend reads every page of a list, and returns each volume once.
-func listBackend(ctx context.Context, p described, parameters map[string]string) ([]volume.Volume, error) {
+func listBackend(ctx context.Context, p described, request volume.ListRequest) ([]volume.Volume, error) {
 	const mostRestarts = 3
-	request := volume.ListRequest{Parameters: parameters}
 	byHandle, tokens := map[string]volume.Volume{}, map[string]bool{}
 	for restarts := 0; ; {
 		page, err := p.Plugin.(volume.Lister).List(ctx, request)

@@ -95,7 +95,7 @@ func (t *task) acquire(plugin volume.Plugin) error {
 			return nil
 		}
 		if len(rivals) == 0 {
-			return err
+			return t.removedIsLost(err)
 		}
 		if !t.takeOver && !t.evicted {
 			return volume.NoEffect(err)
@@ -170,13 +170,20 @@ func (t *task) updateHeld(what string, change func(*record.Volume, *record.Hold)
 		v.Holds[self.Node] = hold
 		return nil
 	})
-	if errors.Is(err, errNoVolume) {
-		if err = t.m.catalog.check(t.ctx); err == nil {
-			err = volume.Errorf(volume.ErrFenced, "another node removed it from the catalog")
-		}
-	}
 	if err == nil {
 		t.use(v)
 	}
-	return err
+	return t.removedIsLost(err)
+}
+
+// removedIsLost turns a record's absence into ErrFenced, once it is sure that
+// the catalog is the right one.
+func (t *task) removedIsLost(err error) error {
+	if !errors.Is(err, errNoVolume) {
+		return err
+	}
+	if err := t.m.catalog.check(t.ctx); err != nil {
+		return err
+	}
+	return volume.Errorf(volume.ErrFenced, "another node removed it from the catalog")
 }

@@ -150,7 +150,7 @@ func (t *task) checkTwin(v *record.Volume, request ProvisionRequest, adopt bool)
 	if err != nil || !p.can(volume.CanList) {
 		return nil, err
 	}
-	listed, err := listBackend(t.ctx, p, v.Parameters)
+	listed, err := listBackend(t.ctx, p, volume.ListRequest{Parameters: v.Parameters, Secrets: v.Secrets})
 	if err != nil {
 		return nil, err
 	}

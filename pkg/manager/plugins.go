@@ -125,7 +125,11 @@ func (m *Manager) install(next *setup) error {
 		dir, err := m.root.MakePluginDir(plugin.Name())
 		if err == nil {
 			err = plugin.Init(volume.Host{
-				Node: m.self.Node, Dir: dir, Log: m.log.With("plugin", plugin.Name()), Secrets: m.secrets, Observe: m.hook,
+				Node: m.self.Node, Dir: dir, Log: m.log.With("plugin", plugin.Name()), Secrets: m.secrets,
+				Observe: func(event volume.Event) {
+					event.Plugin = plugin.Name()
+					m.hook(event)
+				},
 			})
 		}
 		if err != nil {

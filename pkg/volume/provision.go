@@ -83,8 +83,9 @@ type Lister interface {
 
 // ListRequest is the argument of [Lister.List].
 type ListRequest struct {
-	// Parameters are a class's, and may select a place such as a pool.
+	// Parameters and Secrets are a class's, and may select a place such as a pool.
 	Parameters map[string]string
+	Secrets    SecretRefs
 	// PageToken is empty for the first page.
 	PageToken string
 	// PageSize is the most entries wanted; 0 leaves it to the plugin.

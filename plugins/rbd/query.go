@@ -31,7 +31,7 @@ func (p *Plugin) Validate(ctx context.Context, req volume.ValidateRequest) (volu
 // List implements [volume.Lister], for one pool or namespace. A page token is
 // the last name of the page before, so it never expires.
 func (p *Plugin) List(ctx context.Context, req volume.ListRequest) (volume.ListResult, error) {
-	s, err := p.config.resolve(volume.Spec{Parameters: req.Parameters})
+	s, err := p.config.resolve(volume.Spec{Parameters: req.Parameters, Secrets: req.Secrets})
 	if err != nil {
 		return volume.ListResult{}, err
 	}
