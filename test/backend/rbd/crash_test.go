@@ -12,6 +12,7 @@ import (
 
 	"github.com/berth-volumes/berth/pkg/manager"
 	"github.com/berth-volumes/berth/pkg/volume"
+	"github.com/berth-volumes/berth/test/internal/rig"
 	"github.com/berth-volumes/berth/test/internal/testenv"
 )
 
@@ -73,6 +74,27 @@ func TestKillAtEveryStep(t *testing.T) {
 				break
 			}
 		}
+	}
+}
+
+// The kernel's device exists before its client can be recorded.
+func TestDeviceKilledBeforeItsClientIsRecorded(t *testing.T) {
+	c := sharedCluster(t)
+	j := job{filepath.Join(testenv.Dir(t), "a"), "connect", 4}
+	r := openRoot(t, managerConfig(c.Ceph, j.Root, config(c.Ceph)))
+	v := r.create()
+	must(t, r.Close())
+	printed, err := testenv.Self(setting(clusterVar, c.Ceph), setting(jobVar, j)).CombinedOutput()
+	if !testenv.Killed(err) || rig.InGuest() != (len(devices(v)) == 1) {
+		t.Fatalf("%v: %s, with the devices %v", err, printed, devices(v))
+	}
+
+	r = openRoot(t, managerConfig(c.Ceph, j.Root, config(c.Ceph)))
+	must(t, writeSynced(r.mount(), "retried"))
+	r.unmount()
+	c.wantFree(v)
+	if left := devices(v); len(left) > 0 {
+		t.Fatal("left", left)
 	}
 }
 

@@ -1,7 +1,6 @@
 package rig
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"errors"
@@ -64,17 +63,7 @@ func StartCeph(config CephConfig) (*Ceph, error) {
 }
 
 func (c *Ceph) start() (err error) {
-	if c.input, err = c.script.StdinPipe(); err != nil {
-		return err
-	}
-	ready, err := c.script.StdoutPipe()
-	if err != nil {
-		return err
-	}
-	if err := c.script.Start(); err != nil {
-		return err
-	}
-	if _, err := bufio.NewReader(ready).ReadString('\n'); err != nil {
+	if c.input, err = startUntilReady(c.script); err != nil {
 		return err
 	}
 	admin, adminErr := os.ReadFile(filepath.Join(c.Dir, "admin.key"))
