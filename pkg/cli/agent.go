@@ -144,6 +144,8 @@ func fixedKey(old, file *config.File) string {
 		return "node"
 	case file.Secrets != old.Secrets:
 		return "secrets"
+	case !reflect.DeepEqual(file.Etcd, old.Etcd):
+		return "cluster"
 	}
 	return ""
 }

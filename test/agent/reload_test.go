@@ -52,8 +52,9 @@ func TestBadReloadKeepsAllOfTheOldConfiguration(t *testing.T) {
 	agent := n.StartAgent()
 	precious := n.Write("precious", "not a socket")
 	for config, cause := range map[string]string{
-		"classes: [":                     "YAML",
-		"clases: {}":                     "clases",
+		"classes: [": "YAML",
+		"clases: {}": "clases",
+		"cluster: {etcd: {endpoints: ['unix://$DIR/etcd.sock']}}": "cluster cannot change",
 		"node: renamed":                  "restart",
 		"secrets: {dir: /elsewhere}":     "restart",
 		"serve: {docker: $DIR/precious}": "not a socket",
