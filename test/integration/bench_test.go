@@ -35,20 +35,3 @@ func BenchmarkFSGroup(b *testing.B) {
 		})
 	}
 }
-
-// BenchmarkSetUpAndTearDown is one claim of a volume that is mounted already, or not.
-func BenchmarkSetUpAndTearDown(b *testing.B) {
-	for _, state := range []string{"warm", "cold"} {
-		b.Run(state, func(b *testing.B) {
-			n := loopnode.New(b)
-			n.Seed("db")
-			if state == "warm" {
-				n.Mount("db", "resident")
-			}
-			for b.Loop() {
-				n.Mount("db", "w")
-				n.Unmount("db", "w")
-			}
-		})
-	}
-}
