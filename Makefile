@@ -59,7 +59,7 @@ lint: $(LINTER)
 	$(LINTER) run ./...
 
 $(LINTER): hack/golangci-lint/go.mod hack/golangci-lint/go.sum
-	$(GO) -C hack/golangci-lint build -o $(CURDIR)/$@ github.com/golangci/golangci-lint/v2/cmd/golangci-lint
+	$(GO) -C hack/golangci-lint build -buildvcs=false -o $(CURDIR)/$@ github.com/golangci/golangci-lint/v2/cmd/golangci-lint
 
 # The benchmarks that need no backend. BENCH=REGEXP picks among them.
 bench: build
