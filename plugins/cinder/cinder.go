@@ -114,8 +114,16 @@ func (p *Plugin) CheckNode(ctx context.Context, req volume.CheckNodeRequest) (vo
 	if err != nil {
 		return result, err
 	}
-	_, err = p.credentials(ctx, p.config.Secret)
-	result.Checks = append(result.Checks, check("OpenStack credentials", "found", err))
+	if p.node == nil { // Init has not been called, so no secret can be read
+		p = New(p.config)
+		if err := p.Init(volume.Host{Dir: req.Dir}); err != nil {
+			return result, err
+		}
+	}
+	if p.config.Secret == "" || p.host.Secrets != nil {
+		_, err = p.credentials(ctx, p.config.Secret)
+		result.Checks = append(result.Checks, check("OpenStack credentials", "found", err))
+	}
 	result.Checks = append(result.Checks, p.node.checks(ctx)...)
 	return result, nil
 }

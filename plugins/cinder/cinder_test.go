@@ -108,6 +108,38 @@ func TestDirectIDStaysWithTheRoot(t *testing.T) {
 	}
 }
 
+func TestCheckNode(t *testing.T) {
+	absent := filepath.Join(t.TempDir(), "absent")
+	server := Config{Attach: AttachNova, ServerID: configuredID, Cloud: "a", CloudsFile: absent}
+	direct := Config{Attach: AttachDirect, Secret: "cloud", CephSecret: "ceph"}
+	for _, c := range []struct {
+		config Config
+		init   bool
+		want   map[string]volume.CheckStatus
+	}{
+		{server, false, map[string]volume.CheckStatus{"OpenStack server": volume.CheckOK, "OpenStack credentials": volume.CheckFailed}},
+		{direct, false, map[string]volume.CheckStatus{"Ceph key": "", "OpenStack credentials": ""}},
+		{direct, true, map[string]volume.CheckStatus{"Ceph key": volume.CheckFailed, "OpenStack credentials": volume.CheckFailed}},
+	} {
+		p := New(c.config)
+		if c.init {
+			if err := p.Init(testHost(absent)); err != nil {
+				t.Fatal(err)
+			}
+		}
+		result, err := p.CheckNode(t.Context(), volume.CheckNodeRequest{Dir: absent})
+		got := map[string]volume.CheckStatus{}
+		for _, check := range result.Checks {
+			got[check.Name] = check.Status
+		}
+		for name, status := range c.want {
+			if err != nil || got[name] != status {
+				t.Errorf("%s: %s is %q, want %q; %v", c.config.Attach, name, got[name], status, err)
+			}
+		}
+	}
+}
+
 func TestRoundUpToGiB(t *testing.T) {
 	for size, want := range map[int64]int64{0: 1, 1: 1, gib: 1, gib + 1: 2, math.MaxInt64: 1 << 33} {
 		if got := roundUpToGiB(size); got != want {

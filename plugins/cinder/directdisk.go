@@ -182,6 +182,9 @@ func (n *directNode) awaitSize(ctx context.Context, req volume.ExpandNodeRequest
 func (n *directNode) checkHealth(ctx context.Context) error { return n.checkCeph(ctx, volume.Volume{}) }
 
 func (n *directNode) checks(ctx context.Context) []volume.Check {
+	if n.host.Secrets == nil {
+		return n.ceph.Checks()
+	}
 	_, err := n.cephKey(ctx, volume.Volume{})
 	return append(n.ceph.Checks(), check("Ceph key", "found", err))
 }
