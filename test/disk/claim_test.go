@@ -114,24 +114,3 @@ func TestClaimsDoNotShareSubmounts(t *testing.T) {
 	ok(t, unix.Mount("tmpfs", one+"/lost+found", "tmpfs", 0, ""))
 	equal(t, "mounts in the other claim", len(testenv.Mounts(t, two)), 1)
 }
-
-// BenchmarkFSGroup times a mount after the first, whatever the volume holds.
-func BenchmarkFSGroup(b *testing.B) {
-	for _, files := range []int{0, 100_000} {
-		b.Run(fmt.Sprint(files, "-files"), func(b *testing.B) {
-			v := newNode(b).connected(volume.Spec{MkfsOptions: []string{"-N 110000"}}, large)
-			ok(b, v.format())
-			ok(b, v.mount())
-			for i := range files {
-				ok(b, os.WriteFile(fmt.Sprint(v.path(), "/", i), nil, 0o600))
-			}
-			spec := volume.MountSpec{FSGroup: new(uint32(2000))}
-			path := v.claim(spec)
-			ok(b, unix.Syncfs(int(open(b, v.path(), os.O_RDONLY).Fd())))
-			for b.Loop() {
-				ok(b, v.tearDown(path))
-				ok(b, v.setUp(path, spec))
-			}
-		})
-	}
-}

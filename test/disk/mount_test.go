@@ -257,26 +257,3 @@ func TestCheckNode(t *testing.T) {
 	ok(t, unix.Mount("", dir, "", unix.MS_SHARED, ""))
 	equal(t, "shared", status("mount propagation"), volume.CheckOK)
 }
-
-func BenchmarkWarm(b *testing.B) {
-	v := newNode(b).mounted("ext4")
-	path := v.target()
-	for b.Loop() {
-		ok(b, v.setUp(path, volume.MountSpec{}))
-		ok(b, v.tearDown(path))
-	}
-}
-
-func BenchmarkCold(b *testing.B) {
-	v := newNode(b).formatted("ext4")
-	ok(b, v.disconnect())
-	path := v.target()
-	for b.Loop() {
-		ok(b, v.connect(false))
-		ok(b, v.mount())
-		ok(b, v.setUp(path, volume.MountSpec{}))
-		ok(b, v.tearDown(path))
-		ok(b, v.unmount())
-		ok(b, v.Disconnect(b.Context(), volume.DisconnectRequest{Volume: v.Volume, Device: v.device}))
-	}
-}
