@@ -123,7 +123,7 @@ func TestLogLevels(t *testing.T) {
 	}
 	agent := n.StartAgent("--log-dir", "logs")
 	agent.Stop()
-	text, err := os.ReadFile(n.Dir + "/logs/berth.INFO")
+	text, err := os.ReadFile(filepath.Join(n.Dir, "logs", filepath.Base(n.Program)+".INFO"))
 	if berthcmd.Check(t, err); !strings.Contains(string(text), "] ready") || agent.Log() != "" {
 		t.Errorf("the file has %q, and standard error %q", text, agent.Log())
 	}
