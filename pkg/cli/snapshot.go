@@ -58,7 +58,8 @@ func (a *app) snapshotListCommand() *cobra.Command {
 }
 
 func (a *app) snapshotDeleteCommand() *cobra.Command {
-	return &cobra.Command{
+	var forget bool
+	cmd := &cobra.Command{
 		Use:               "delete NAME",
 		Aliases:           []string{"rm"},
 		Short:             "Destroy a snapshot",
@@ -66,11 +67,16 @@ func (a *app) snapshotDeleteCommand() *cobra.Command {
 		Args:              operands,
 		ValidArgsFunction: a.completeFrom(snapshotNames),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			res, err := call(cmd.Context(), a, "", service.DeleteSnapshot, manager.DeleteSnapshotRequest{Name: args[0]})
+			res, err := call(cmd.Context(), a, "", service.DeleteSnapshot, manager.DeleteSnapshotRequest{Name: args[0], Forget: forget})
 			if err != nil {
 				return err
+			}
+			if forget && res.Existed {
+				return a.report(res, "forgot %s; the backend keeps %s", args[0], res.Handle)
 			}
 			return a.reportDeleted(res, "snapshot", args[0])
 		},
 	}
+	cmd.Flags().BoolVar(&forget, "forget", false, "drop only the record, as for a backend that is gone")
+	return cmd
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -88,6 +89,23 @@ func (e *Etcd) connect(ctx context.Context) (*clientv3.Client, error) {
 	return client, nil
 }
 
+// discard ends a client that etcd refuses, so that the next one reads the
+// password anew.
+func (e *Etcd) discard(client *clientv3.Client) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if client != nil && e.client == client {
+		e.client = nil
+		_ = client.Close()
+	}
+}
+
+// Like every failure to reach etcd, these leave mounted volumes working.
+var (
+	errNoPassword = volume.Errorf(volume.ErrUnavailable, "no password for etcd")
+	refusals      = []error{rpctypes.ErrAuthFailed, rpctypes.ErrPermissionDenied, rpctypes.ErrUserEmpty, rpctypes.ErrInvalidAuthToken}
+)
+
 func (e *Etcd) dial(ctx context.Context) (*clientv3.Client, error) {
 	config := clientv3.Config{
 		Endpoints: e.config.Endpoints, TLS: e.tls, Logger: zap.NewNop(),
@@ -104,11 +122,11 @@ func (e *Etcd) dial(ctx context.Context) (*clientv3.Client, error) {
 	if e.config.User != "" {
 		secret, err := e.config.Secrets(ctx, e.config.Secret)
 		if err != nil {
-			return nil, err
+			return nil, volume.Errorf(errNoPassword, "cannot sign in to etcd: %v", err)
 		}
 		config.Username, config.Password, config.DialTimeout = e.config.User, secret["password"], e.config.Timeout
 		if config.Password == "" {
-			return nil, invalid("secret %q has no entry named password", e.config.Secret)
+			return nil, volume.Errorf(errNoPassword, "cannot sign in to etcd: secret %q has no entry named password", e.config.Secret)
 		}
 	}
 	return clientv3.New(config)
@@ -142,7 +160,10 @@ func request[T any](ctx context.Context, e *Etcd, send func(context.Context, *cl
 		return reply, nil
 	case ctx.Err() != nil:
 		return reply, volume.Errorf(volume.ErrUnavailable, "gave up waiting for etcd at %s: %w", where, ctx.Err())
-	case errors.Is(err, rpctypes.ErrAuthFailed), errors.Is(err, rpctypes.ErrPermissionDenied), errors.Is(err, rpctypes.ErrUserEmpty):
+	case errors.Is(err, errNoPassword):
+		return reply, err
+	case slices.ContainsFunc(refusals, func(refusal error) bool { return errors.Is(rpctypes.Error(err), refusal) }):
+		e.discard(client)
 		return reply, volume.Errorf(volume.ErrUnavailable, "etcd at %s refuses this node: %v: check the user, its password, and its rights on %s", where, err, e.config.Prefix)
 	}
 	why := err.Error()

@@ -119,10 +119,13 @@ func verifyBind(src *source, point mountPoint, req volume.SetUpRequest) error {
 }
 
 func bindDirectory(ctx context.Context, src *source, point mountPoint, req volume.SetUpRequest) error {
-	// Changes go through the global mount, so a read-only claim gets them too.
-	if req.FSGroup != nil && !src.readOnly() {
+	// A reader must not change the files of a writer beside it.
+	if req.FSGroup != nil && !req.ReadOnly && !src.readOnly() {
 		if err := applyFSGroup(ctx, src, *req.FSGroup); err != nil {
 			return err
+		}
+		if req.Owner != nil && req.SubPath == "" { // the root's group records the walk
+			req.Owner = &volume.Owner{UID: req.Owner.UID, GID: *req.FSGroup}
 		}
 	}
 	dir := src.fd

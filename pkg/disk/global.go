@@ -164,6 +164,10 @@ func mountFilesystem(ctx context.Context, req volume.MountDeviceRequest, dev *de
 	}
 
 	own, given := ownParams(kind.driver, readOnly), slices.Concat(options.Params, labelParams(req.SELinuxLabel))
+	if kind.driver == "xfs" && readOnly && req.Volume.Quiesced {
+		// A freeze leaves xfs's log dirty on purpose, with no data in it.
+		own = append(own, mountopt.Param{Key: "norecovery"})
+	}
 	fd, err := newMount(ctx, kind.driver, dev, slices.Concat(given, own), options.Attributes)
 	if len(given) > 0 && (errors.Is(err, unix.EINVAL) || errors.Is(err, unix.ENOENT)) && mountsPlainly(ctx, kind, dev, given) {
 		return -1, volume.Errorf(volume.ErrInvalid, "%s will not mount with the volume's mount options or SELinux label: the kernel log says why", super.Type)

@@ -19,8 +19,9 @@ type mountDetails struct {
 	// root is the directory of the filesystem that the mount shows.
 	root string
 	// super is the superblock's number. For btrfs it is not any file's st_dev.
-	super  uint64
-	shared bool
+	super uint64
+	// slave says that mounts made here do not reach the mount that it copies.
+	shared, slave bool
 }
 
 // detailsOf describes the mount that fd lies on. Before Linux 6.8 that takes a
@@ -48,7 +49,7 @@ func detailsOf(fd int) (mountDetails, error) {
 	}
 	m := mounts[0]
 	fs, _, _ := strings.Cut(m.FSType, ".")
-	return mountDetails{fs, m.Root, superOf(m), strings.Contains(m.Optional, "shared:")}, nil
+	return mountDetails{fs, m.Root, superOf(m), strings.Contains(m.Optional, "shared:"), strings.Contains(m.Optional, "master:")}, nil
 }
 
 func statmount(id uint64) (mountDetails, error) {
@@ -72,6 +73,7 @@ func statmount(id uint64) (mountDetails, error) {
 		root:   unix.ByteSliceToString(reply[atStrings+field(atRoot):]),
 		super:  unix.Mkdev(field(atMajor), field(atMinor)),
 		shared: binary.NativeEndian.Uint64(reply[atPropagation:])&unix.MS_SHARED != 0,
+		slave:  binary.NativeEndian.Uint64(reply[atPropagation:])&unix.MS_SLAVE != 0,
 	}, nil
 }
 

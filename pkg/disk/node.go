@@ -58,6 +58,9 @@ func checkPropagation(dir string) volume.Check {
 	switch {
 	case err != nil:
 		check.Status, check.Detail = volume.CheckWarning, failed(err, "inspect %s", dir).Error()
+	case details.slave:
+		check.Status = volume.CheckWarning
+		check.Detail = "mounts under " + dir + " do not reach the host from this mount namespace, as in a service with PrivateTmp: run the agent on the host, and commands go through it"
 	case details.shared:
 		check.Detail = "shared"
 	case isConfined():

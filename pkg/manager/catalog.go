@@ -58,6 +58,7 @@ func (c *catalog) check(ctx context.Context) error {
 		}
 		return c.check(ctx)
 	}
+	c.checked.Store(false)
 	if format == nil || identity.Cluster != "" && identity.Cluster != format.Cluster {
 		return volume.Errorf(volume.ErrUnavailable, "etcd does not hold the catalog that this node joined: check the endpoints and the key prefix, or restore etcd from a backup")
 	}

@@ -140,6 +140,10 @@ func (t *task) checkNeighbours(claim *record.Claim) error {
 			}
 		}
 	}
+	// Unlike a busy directory, a device node can be released while it is held elsewhere.
+	if oneWriter && n.Volume.Block && n.Writer != "" && n.Writer != claim.Workload {
+		return volume.Errorf(volume.ErrConflict, "workload %s may still have its device open, which shows only once the volume is released: unmount its readers first", n.Writer)
+	}
 	return nil
 }
 

@@ -24,7 +24,7 @@ func (t *task) release() error {
 	if err := t.descend(record.Ground); err != nil {
 		return err
 	}
-	t.node.Writer = ""
+	t.node.Writer, t.node.LastUser = "", ""
 	if t.node.Volume.Inline {
 		return t.dropInline(t.node.Volume.ID)
 	}
@@ -126,7 +126,7 @@ func (t *task) unbind(claim *record.Claim) error {
 		return t.withHolders(plugin, err)
 	}
 	// Another mount may hide the claim's own, unless there has been none in this boot.
-	mayBeBound := t.node.Global.Path != "" || claim.Guessed || !implements[volume.DeviceMounter](plugin)
+	mayBeBound := t.node.Global.Path != "" || !implements[volume.DeviceMounter](plugin)
 	if mayBeBound && mountpoint.Mounted(claim.Path) {
 		return volume.Errorf(volume.ErrInUse, "something else is mounted at %q: unmount that first", claim.Path)
 	}

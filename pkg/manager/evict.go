@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/berth-volumes/berth/pkg/internal/kv"
 	"github.com/berth-volumes/berth/pkg/manager/internal/record"
@@ -52,6 +53,10 @@ func (t *task) detachFrom(node string) error {
 
 var errLetGo = errors.New("the node has let go")
 
+// attachGrace is how long an Attach that a node has announced may take to reach
+// the backend. A fence that overtook it would leave two nodes attached.
+const attachGrace = 10 * time.Second
+
 // evict ends another node's hold in three steps. The mark stops that node from
 // climbing any further, the fence stops its writes, and only then does the
 // catalog offer the volume to others.
@@ -60,40 +65,121 @@ func (t *task) evict(plugin volume.Plugin, id, node string) error {
 	if err != nil {
 		return err
 	}
-	var hold record.Hold
-	v, err := t.m.catalog.update(t.ctx, "evicting", id, func(v *record.Volume) error {
-		var held bool
-		if hold, held = v.Holds[node]; !held {
-			return errLetGo
+	for done := false; !done; {
+		var before record.Hold
+		v, err := t.m.catalog.update(t.ctx, "evicting", id, func(v *record.Volume) error {
+			var held bool
+			if before, held = v.Holds[node]; !held {
+				return errLetGo
+			}
+			setEvicted(v, node, true)
+			return t.mayEvict(p, id, node, before)
+		})
+		if err == nil && before.Attaching {
+			err = t.awaitAttach(id, node, before.Epoch)
 		}
-		if err := t.mayEvict(p, id, node, hold); err != nil {
+		if errors.Is(err, errMovedOn) {
+			continue
+		} else if err != nil {
+			return ignore(err, errLetGo)
+		}
+		if err := t.fence(p, v, node); err != nil {
+			if !before.Evicted && errors.Is(err, volume.ErrNoEffect) {
+				t.unmark(id, node, before.Epoch)
+			}
+			return fmt.Errorf("cannot fence node %s, so the volume was not moved: %w", node, err)
+		}
+		if done, err = t.dropHold(id, node, before.Epoch); err != nil {
 			return err
 		}
-		hold.Evicted = true
-		v.Holds[node] = hold
-		return nil
-	})
-	if err != nil {
-		return ignore(err, errLetGo)
 	}
+	t.m.log.Warn("took the volume from another node", "volume", t.name, "node", node)
+	return nil
+}
+
+func setEvicted(v *record.Volume, node string, evicted bool) {
+	hold := v.Holds[node]
+	hold.Evicted = evicted
+	v.Holds[node] = hold
+}
+
+var errMovedOn = errors.New("the node no longer has that hold")
+
+// awaitAttach gives a marked node time to finish its Attach. If it can reach the
+// catalog, it then sees the mark and lets go by itself.
+func (t *task) awaitAttach(id, node string, epoch uint64) error {
+	for try, began := 0, time.Now(); time.Since(began) < attachGrace && pause(t.ctx, try); try++ {
+		v, _, err := t.m.catalog.byID(t.ctx, id)
+		if err != nil {
+			return err
+		} else if hold := v.Holds[node]; hold.Epoch != epoch || !hold.Evicted {
+			return errMovedOn
+		}
+	}
+	return t.ctx.Err()
+}
+
+// fence cuts a node off, or detaches it where the plugin can do no more.
+func (t *task) fence(p described, v *record.Volume, node string) error {
+	hold := v.Holds[node]
 	if p.can(volume.CanFence) {
 		request := volume.FenceRequest{Volume: v.Volume, Node: node, NodeID: hold.NodeID, Attachment: hold.Attachment, Device: hold.Device}
-		err = tell(t, plugin, "Fence", plugin.(volume.Fencer).Fence, request)
-	} else if attacher, ok := plugin.(volume.Attacher); ok {
-		err = tell(t, plugin, "Detach", attacher.Detach, volume.DetachRequest{Volume: v.Volume, NodeID: hold.NodeID, Attachment: hold.Attachment})
+		return tell(t, p, "Fence", p.Plugin.(volume.Fencer).Fence, request)
 	}
+	if attacher, ok := p.Plugin.(volume.Attacher); ok {
+		return tell(t, p, "Detach", attacher.Detach, volume.DetachRequest{Volume: v.Volume, NodeID: hold.NodeID, Attachment: hold.Attachment})
+	}
+	return nil
+}
+
+// unmark lets a node keep a volume after a fence that did nothing.
+func (t *task) unmark(id, node string, epoch uint64) {
+	err := t.regardless(func() error {
+		_, err := t.m.catalog.set(t.ctx, "spared", id, func(v *record.Volume) {
+			if hold, held := v.Holds[node]; held && hold.Epoch == epoch {
+				setEvicted(v, node, false)
+			}
+		})
+		return err
+	})
 	if err != nil {
-		return fmt.Errorf("cannot fence node %s, so it keeps the volume: %w", node, err)
+		t.m.log.Warn("a node that was not fenced will let go of the volume", "volume", t.name, "node", node, "error", err)
 	}
+}
+
+// dropHold removes the hold that was fenced, and tells its node. If the node has
+// taken another meanwhile, the fence may or may not have hit that one: it is
+// marked, and done is false.
+func (t *task) dropHold(id, node string, epoch uint64) (done bool, err error) {
 	_, err = t.m.catalog.set(t.ctx, "evicted", id, func(v *record.Volume) {
-		if v.Holds[node].Epoch == hold.Epoch {
+		hold, held := v.Holds[node]
+		if done = !held || hold.Epoch == epoch && hold.Evicted; !done {
+			setEvicted(v, node, true)
+		} else if held {
 			delete(v.Holds, node)
 			v.Epoch++
 		}
-	}, kv.Delete(usesKey(id, node)))
-	if err == nil {
-		t.m.log.Warn("took the volume from another node", "volume", t.name, "node", node)
-		t.m.ring(t.ctx, node)
+	}, kv.Delete(usesKey(id, node)), bell(node))
+	return done, err
+}
+
+// displacing makes a plugin call that can take the volume from its holder. In a
+// cluster the recorded holders are fenced by then, and the call must not hit a
+// rightful later one: it takes over only from a holder that the catalog lacks.
+func (t *task) displacing(call func(takeOver bool) error) error {
+	if t.m.cluster == nil {
+		return call(t.takeOver)
+	}
+	refusal := call(false)
+	if !t.takeOver || !errors.Is(refusal, volume.ErrConflict) {
+		return refusal
+	}
+	v, _, err := t.m.catalog.byID(t.ctx, t.node.Volume.ID)
+	if err != nil || !t.m.holds(v, t.node.Epoch) || len(v.Holds) > 1 {
+		return refusal
+	}
+	if err = call(true); errors.Is(err, volume.ErrNoEffect) && !errors.Is(refusal, volume.ErrNoEffect) {
+		return fmt.Errorf("%w; the take-over failed too: %v", refusal, err) //nolint:errorlint // the first call may have had an effect
 	}
 	return err
 }

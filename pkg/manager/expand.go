@@ -92,8 +92,8 @@ func (t *task) grow(v *record.Volume) error {
 	if err == nil && v.Behind {
 		err = t.borrow(v, record.Mounted, func() error { return t.growFilesystem(len(t.live) == 0) })
 	}
-	if err != nil && !givenUp {
-		t.m.retries.add(t.name)
+	if !givenUp {
+		t.m.retryAfter(t.name, err)
 	}
 	return cmp.Or(err, t.regardless(func() error {
 		_, saveErr := t.m.catalog.set(t.ctx, "grown", id, func(v *record.Volume) {
@@ -133,7 +133,8 @@ func (t *task) growBackend(v *record.Volume) (*record.Volume, error) {
 	}
 	return t.m.catalog.set(t.ctx, "expanded", v.ID, func(v *record.Volume) {
 		// A device that is yet to be connected comes up with its new size.
-		nothingToGrow := len(v.Holds) == 0 && implements[volume.Formatter](p.Plugin) && (v.Block || v.Contents != record.Formatted)
+		empty := v.Contents != record.Formatted && v.Request.Handle == "" // an import may have a filesystem not yet seen
+		nothingToGrow := len(v.Holds) == 0 && implements[volume.Formatter](p.Plugin) && (v.Block || empty)
 		v.Size = max(v.Size, result.Size)
 		v.Behind = v.Behind || implements[volume.NodeExpander](p.Plugin) && !result.Complete && !nothingToGrow
 	})

@@ -10,14 +10,6 @@ import (
 	"github.com/berth-volumes/berth/pkg/volume"
 )
 
-// checkCopyable refuses a source whose copy could never be mounted.
-func checkCopyable(v *record.Volume) error {
-	if v.Contents == record.Wiping {
-		return volume.Errorf(volume.ErrNeedsRepair, "a wipe was interrupted: finish it with `berth wipe %s --yes`", v.Name)
-	}
-	return nil
-}
-
 // withFrozen locks another volume, and runs duplicate while that one is frozen.
 // The other volume was ready before this one was recorded, so locks never cross.
 func (t *task) withFrozen(other *volume.Volume, duplicate func(volume.Device) error) error {
@@ -86,6 +78,12 @@ func (t *task) frozen(v *record.Volume, duplicate func(volume.Device) error) err
 		return volume.NoEffect(err)
 	}
 	return err
+}
+
+// quiesced reports whether the copy that frozen has made through a device, or
+// through none, is of a filesystem with nothing in its journal.
+func quiesced(p described, source volume.Volume, device volume.Device) bool {
+	return source.Quiesced || device.Path != "" && implements[volume.Freezer](p.Plugin)
 }
 
 // whileCallerWaits runs work, and thaw at once if the caller gives up first:

@@ -35,7 +35,7 @@ func (t *task) admit(plugin volume.Plugin, enter func() error) error {
 	if err != nil {
 		return err
 	}
-	held = slices.DeleteFunc(held, func(entry kv.Entry) bool { return entry.Key == t.heldKey })
+	held = slices.DeleteFunc(held, func(entry kv.Entry) bool { return entry.Key == t.heldKey() })
 	if len(held) >= p.info.MaxVolumes {
 		return volume.Errorf(volume.ErrUnavailable, "this node has reached plugin %s's limit of %d volumes: release one, or use another node", p.Name(), p.info.MaxVolumes)
 	}
@@ -97,7 +97,7 @@ func (t *task) acquire(plugin volume.Plugin) error {
 		if len(rivals) == 0 {
 			return t.removedIsLost(err)
 		}
-		if !t.takeOver && !t.evicted {
+		if !t.takeOver {
 			return volume.NoEffect(err)
 		}
 		for _, node := range rivals {
@@ -105,9 +105,6 @@ func (t *task) acquire(plugin volume.Plugin) error {
 				return err
 			}
 		}
-		// The recorded holder is fenced. The plugin must not go on to fence
-		// whoever it finds, for by then that may be a rightful later owner.
-		t.takeOver, t.evicted = false, true
 	}
 }
 
@@ -135,6 +132,8 @@ func (t *task) yield() error {
 	_, err := t.m.catalog.update(t.ctx, "yielded", id, func(v *record.Volume) error {
 		if v.Holds[self.Node].Root == self.Root {
 			delete(v.Holds, self.Node)
+		} else if t.m.cluster != nil {
+			v.Epoch++ // so that an unanswered acquire cannot take effect after this
 		}
 		return nil
 	}, also...)

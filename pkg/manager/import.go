@@ -136,6 +136,13 @@ func (t *task) checkUntracked(v *record.Volume) error {
 	if err := t.m.catalog.checkAliases(t.ctx, v); err != nil || v.Tags.Token == "" {
 		return err
 	}
+	snapshot, err := t.m.snapshot(t.ctx, v.Tags.Name)
+	if err := ignore(err, volume.ErrInvalid); err != nil {
+		return err
+	}
+	if snapshot != nil && snapshot.Tags.Token == v.Tags.Token && snapshot.Plugin == v.Plugin {
+		return volume.Errorf(volume.ErrConflict, "%q is snapshot %s: make a volume of it with `berth create %s --from-snapshot %[2]s`", v.Handle, v.Tags.Name, v.Name)
+	}
 	maker, _, err := t.m.catalog.byID(t.ctx, v.Tags.Token)
 	if err == nil && maker.Handle == "" {
 		return volume.Errorf(volume.ErrConflict, "%q belongs to the unfinished volume %s: run `berth recover`", v.Handle, maker.Name)

@@ -51,7 +51,7 @@ func (m *Manager) join(ctx context.Context) (result JoinResult, err error) {
 	}
 	for _, move := range moves {
 		if err := m.commit(ctx, m.cluster, "joined", "", move...); err != nil {
-			return result, fmt.Errorf("the move is unfinished, so run it again: %w", err)
+			return result, unfinishedJoin(err)
 		}
 	}
 	var moved []kv.Change
@@ -59,7 +59,9 @@ func (m *Manager) join(ctx context.Context) (result JoinResult, err error) {
 		for _, change := range insertion(v) {
 			moved = append(moved, kv.Delete(change.Key))
 		}
-		m.publishUses(v.Name)
+		if err := m.publish(ctx, v.Name); err != nil {
+			return result, unfinishedJoin(err)
+		}
 	}
 	for _, s := range snapshots {
 		moved = append(moved, kv.Delete(record.Snapshots+s.Tags.Name))
@@ -67,11 +69,24 @@ func (m *Manager) join(ctx context.Context) (result JoinResult, err error) {
 	return JoinResult{Volumes: len(volumes), Snapshots: len(snapshots)}, m.commit(ctx, m.state, "joined", "", moved...)
 }
 
+func unfinishedJoin(err error) error {
+	return fmt.Errorf("the move is unfinished, so run it again: %w", err)
+}
+
 // planJoin returns what the cluster lacks, and what it has under another id.
 func (m *Manager) planJoin(ctx context.Context, volumes []*record.Volume, snapshots []*record.Snapshot) (moves [][]kv.Change, clashes []string, err error) {
 	for _, v := range volumes {
 		if v.LocalTo != "" {
 			v.LocalTo = m.self.Node // the node may have been renamed
+		}
+		// Alone, a node keeps to itself the device by which others would fence it.
+		n, err := read[record.Node](ctx, m.state, record.Nodes+v.Name)
+		if err != nil {
+			return nil, nil, err
+		}
+		if hold, held := v.Holds[m.self.Node]; held && n != nil {
+			hold.Device = n.Device
+			v.Holds[m.self.Node] = hold
 		}
 		there, err := m.catalog.get(ctx, v.Name)
 		if err := ignore(err, errNoVolume); err != nil {

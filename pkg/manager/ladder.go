@@ -69,7 +69,7 @@ func (t *task) climb(to record.Rung) error {
 		}
 	}
 	t.endStep()
-	defer t.m.publishUses(t.name)
+	t.unpublished = true
 	return t.checkpoint("climbed")
 }
 
@@ -175,7 +175,7 @@ func (t *task) verify() error {
 			}
 		}
 	}
-	if before.Number != t.node.Global.Number {
+	if now := t.node.Global; before.Number != now.Number || before.Device.Number != now.Device.Number || before.Device.Sequence != now.Device.Sequence {
 		t.node.Unbound = len(t.live) > 0
 	}
 	return t.checkpoint("verified")

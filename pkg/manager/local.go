@@ -25,8 +25,8 @@ type local struct {
 	// parked says that Drain took the volume down, so Run must not restore it.
 	parked bool
 
-	stored  []byte // node, as last written
-	heldKey string // its key under record.Held, as last written
+	stored  []byte   // node, as last written
+	markers []string // the index keys that went with it
 	staged  []kv.Change
 }
 
@@ -60,12 +60,12 @@ func (t *task) load() error {
 	if len(damaged) > 0 || node == nil && len(claims) > 0 {
 		t.damage = volume.Errorf(record.ErrDamaged, "this node's records of it are damaged: run `berth recover --rebuild`")
 	}
-	if node != nil {
-		t.node = *node
-		t.stored, t.heldKey = t.encode()
-	}
 	for _, claim := range claims {
 		t.file(claim)
+	}
+	if node != nil {
+		t.node = *node
+		t.stored, t.markers = t.encode()
 	}
 	if node != nil && node.Boot != t.m.boot {
 		t.voidBoot()
@@ -131,7 +131,9 @@ func (t *task) markReleased(claim *record.Claim) {
 }
 
 func (t *task) dropClaim(claim *record.Claim) {
-	t.unfile(claim.Key())
+	if t.unfile(claim.Key()); !t.claimed() {
+		t.node.LastUser = claim.Workload
+	}
 	t.staged = append(t.staged, kv.Delete(claim.Key()))
 	for _, index := range claimIndexes(claim) {
 		t.staged = append(t.staged, kv.Delete(index.Key))
@@ -139,16 +141,23 @@ func (t *task) dropClaim(claim *record.Claim) {
 }
 
 // encode returns the node record as it is to be stored, which is nil if it has
-// nothing to say, and its key under record.Held, if it should have one.
-func (t *task) encode() (stored []byte, heldKey string) {
+// nothing to say, and the index keys that should exist with it.
+func (t *task) encode() (stored []byte, markers []string) {
 	n := &t.node
 	if n.Volume.ID == "" || n.Top == record.Ground && !t.claimed() && n.Lost == "" && n.LastError == "" {
-		return nil, ""
+		return nil, nil
 	}
 	if n.Top > record.Ground {
-		heldKey = record.Held + n.Volume.Plugin + "/" + t.name
+		markers = append(markers, t.heldKey())
+		if !t.claimed() && n.LastUser != "" { // so that a repeated TearDown finds the volume
+			markers = append(markers, record.Workloads+n.LastUser+"/"+t.name+"/")
+		}
 	}
-	return record.Encode(record.Nodes+t.name, n), heldKey
+	return record.Encode(record.Nodes+t.name, n), markers
+}
+
+func (t *task) heldKey() string {
+	return record.Held + t.node.Volume.Plugin + "/" + t.name
 }
 
 // checkpoint makes the changes so far durable. If it fails they are dropped,
@@ -158,15 +167,16 @@ func (t *task) checkpoint(what string) error {
 		return t.damage
 	}
 	changes, claimsChanged := t.staged, len(t.staged) > 0
-	stored, heldKey := t.encode()
+	stored, markers := t.encode()
 	if !bytes.Equal(stored, t.stored) {
 		changes = append(changes, kv.Put(record.Nodes+t.name, stored))
 	}
-	if heldKey != t.heldKey && t.heldKey != "" {
-		changes = append(changes, kv.Delete(t.heldKey))
-	}
-	if heldKey != t.heldKey && heldKey != "" {
-		changes = append(changes, put(heldKey, t.name))
+	for _, key := range slices.Concat(t.markers, markers) {
+		if !slices.Contains(markers, key) {
+			changes = append(changes, kv.Delete(key))
+		} else if !slices.Contains(t.markers, key) {
+			changes = append(changes, put(key, t.name))
+		}
 	}
 	if len(changes) == 0 {
 		return nil
@@ -181,10 +191,8 @@ func (t *task) checkpoint(what string) error {
 		}
 		return err
 	}
-	t.staged, t.stored, t.heldKey = nil, stored, heldKey
-	if claimsChanged {
-		t.m.publishUses(t.name)
-	}
+	t.staged, t.stored, t.markers = nil, stored, markers
+	t.unpublished = t.unpublished || claimsChanged
 	return nil
 }
 

@@ -62,7 +62,7 @@ func (m *Manager) Repair(ctx context.Context, request RepairRequest) (RepairResu
 		}
 		var result volume.RepairResult
 		err = t.borrow(v, record.Connected, func() error {
-			if err := cmp.Or(t.checkAlone(), t.checkNotWiping()); err != nil {
+			if err := cmp.Or(t.checkAlone(), checkNotWiping(&t.node.Volume)); err != nil {
 				return err
 			}
 			request := volume.RepairRequest{Volume: t.node.Volume.Volume, Device: t.node.Device}

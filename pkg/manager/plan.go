@@ -43,7 +43,7 @@ func (t *task) findSource(request ProvisionRequest, v *record.Volume) (*source, 
 		if snapshot.Phase != record.Ready {
 			return nil, volume.Errorf(volume.ErrUnavailable, "snapshot %s is not ready: its state is %s", request.FromSnapshot, snapshot.Phase)
 		}
-		v.FromSnapshot = &snapshot.Snapshot
+		v.FromSnapshot, v.Quiesced = &snapshot.Snapshot, snapshot.Quiesced
 		from := newSource(snapshot.Plugin, snapshot.Source, snapshot.Defaults)
 		from.size, from.localTo, from.behind, from.needs = snapshot.Size, snapshot.LocalTo, snapshot.Behind, volume.CanSnapshot
 		return from, nil
@@ -53,7 +53,7 @@ func (t *task) findSource(request ProvisionRequest, v *record.Volume) (*source, 
 		}
 		original, err := t.m.catalog.get(t.ctx, request.Clone)
 		if err == nil {
-			err = cmp.Or(checkReady(original), checkCopyable(original))
+			err = cmp.Or(checkReady(original), checkNotWiping(original))
 		}
 		if err != nil {
 			return nil, fmt.Errorf("cannot clone %s: %w", request.Clone, err)
@@ -102,6 +102,7 @@ func (t *task) plan(request ProvisionRequest, asked record.Request) (v *record.V
 		return nil, false, err
 	}
 	t.m.furnish(v, p, options)
+	v.Quiesced = v.Quiesced && v.Access.ReadOnly()
 	v.Tags = volume.Tags{Token: v.ID, Name: v.Name, Origin: t.m.origin(v.Spec)}
 	return v, options.Adopt, nil
 }

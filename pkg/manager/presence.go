@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/google/uuid"
@@ -22,7 +23,7 @@ const (
 	bellPoll     = time.Second
 	healthPeriod = 30 * time.Second
 	// publishGrace is how long a closing manager still tries to publish its claims.
-	publishGrace = time.Second
+	publishGrace = 2 * time.Second
 )
 
 func sleep(ctx context.Context, d time.Duration) bool {
@@ -54,25 +55,27 @@ func (m *Manager) alive(ctx context.Context, node string) (bool, error) {
 	return stored != nil, err
 }
 
+func bell(node string) kv.Change { return put(record.Bells+node, uuid.NewString()) }
+
 // ring asks another node's agent to look at its volumes. It may fail, for that
 // node also finds out when it next recovers.
 func (m *Manager) ring(ctx context.Context, node string) {
 	if m.cluster == nil {
 		return
 	}
-	if err := m.cluster.Commit(ctx, put(record.Bells+node, uuid.NewString())); err != nil {
+	if err := m.cluster.Commit(ctx, bell(node)); err != nil {
 		m.log.Warn("cannot notify a node", "node", node, "error", err)
 	}
 }
 
-// listen has this node's volumes looked at when its bell rings, and when the
-// cluster comes back within reach.
+// listen has this node's volumes looked at when its bell rings, when the cluster
+// comes back within reach, and after claims could not be published.
 func (m *Manager) listen(ctx context.Context) {
 	var heard []byte
 	for inTouch := false; ; {
-		bell, err := m.cluster.Get(ctx, record.Bells+m.self.Node)
-		if err == nil && (!inTouch || !bytes.Equal(bell, heard)) {
-			heard = bell
+		rung, err := m.cluster.Get(ctx, record.Bells+m.self.Node)
+		if err == nil && (m.uses.failed.Swap(false) || !inTouch || !bytes.Equal(rung, heard)) {
+			heard = rung
 			err = m.review(ctx)
 		}
 		inTouch = err == nil
@@ -84,6 +87,9 @@ func (m *Manager) listen(ctx context.Context) {
 
 // review hands Run the volumes here that the catalog has news of.
 func (m *Manager) review(ctx context.Context) error {
+	if err := m.catalog.check(ctx); err != nil { // etcd may have come back as another
+		return err
+	}
 	nodes, _, err := readAll[record.Node](ctx, m.state, record.Nodes)
 	for _, n := range nodes {
 		if n.Top == record.Ground {
@@ -194,6 +200,8 @@ type usesPublisher struct {
 	mu      sync.Mutex
 	dirty   map[string]bool
 	running bool
+	// failed asks for a review, which publishes everything again.
+	failed atomic.Bool
 }
 
 func (m *Manager) publishUses(name string) {
@@ -225,8 +233,8 @@ func (m *Manager) publishDirty() {
 			return
 		}
 		for _, name := range names {
-			// A failure is made good by review, once the cluster is back.
-			if err := m.publish(ctx, name); err != nil {
+			if err := m.publish(ctx, name); err != nil && !isAny(err, errNoVolume, record.ErrDamaged) {
+				p.failed.Store(true)
 				m.log.Debug("cannot publish claims", "volume", name, "error", err)
 			}
 		}
@@ -238,7 +246,7 @@ const mostPublished = 200
 
 func (m *Manager) publish(ctx context.Context, name string) error {
 	n, err := read[record.Node](ctx, m.state, record.Nodes+name)
-	if n == nil || n.Sure < record.Owned {
+	if n == nil || n.Top == record.Ground {
 		return err
 	}
 	claims, _, err := readAll[record.Claim](ctx, m.state, record.Claims+name+"/")

@@ -50,7 +50,7 @@ func (t *task) provision(request ProvisionRequest) (*record.Volume, error) {
 	}
 	v, adopt, err := t.plan(request, asked)
 	switch {
-	case have != nil && err == nil && equivalent(have, v):
+	case have != nil && err == nil && equivalent(have, v, adopt):
 		return have, nil
 	case have != nil && !errors.Is(err, volume.ErrUnavailable):
 		return nil, volume.Errorf(volume.ErrConflict, "it exists with other settings: see `berth show %s`, or choose another name", t.name)
@@ -90,7 +90,10 @@ func (t *task) occupant(resume func(*record.Volume) bool) (*record.Volume, error
 func same[T any](a, b T) bool { return bytes.Equal(record.Encode("", a), record.Encode("", b)) }
 
 // equivalent reports whether two differently worded requests mean one volume.
-func equivalent(have, want *record.Volume) bool {
+func equivalent(have, want *record.Volume, adopt bool) bool {
+	if adopt && have.Request.Handle != "" { // an earlier request imported it
+		return have.Plugin == want.Plugin && have.Block == want.Block && have.Access == want.Access
+	}
 	sizeFits := want.Asked == have.Asked || want.Asked == have.Size || want.Request.Size != 0 && want.Asked == have.Request.Size
 	return have.Plugin == want.Plugin && sizeFits && same(have.Spec, want.Spec) && same(have.Defaults, want.Defaults) &&
 		have.Request.FromSnapshot == want.Request.FromSnapshot && have.Request.Clone == want.Request.Clone && have.Owned == want.Owned
@@ -143,6 +146,7 @@ func (t *task) callProvision(v *record.Volume) (made volume.Volume, err error) {
 	} else {
 		err = t.withFrozen(v.FromClone, func(device volume.Device) error {
 			request.CloneDevice = device
+			v.Quiesced = v.Access.ReadOnly() && quiesced(p, *v.FromClone, device)
 			return ask(t, p, "Provision", provision, request, &made)
 		})
 	}
@@ -152,12 +156,13 @@ func (t *task) callProvision(v *record.Volume) (made volume.Volume, err error) {
 	return made, err
 }
 
-func (t *task) markReady(v *record.Volume, made volume.Volume) (*record.Volume, error) {
-	return t.m.catalog.update(t.ctx, "created", v.ID, func(v *record.Volume) error {
+func (t *task) markReady(planned *record.Volume, made volume.Volume) (*record.Volume, error) {
+	return t.m.catalog.update(t.ctx, "created", planned.ID, func(v *record.Volume) error {
 		if v.Phase != record.Creating {
 			return checkReady(v)
 		}
 		t.m.learn(v, made)
+		v.Quiesced = planned.Quiesced
 		v.Phase, v.FromSnapshot, v.FromClone, v.Error = record.Ready, nil, nil, ""
 		return t.m.keepReceipt(v.ID, record.Receipt{Volume: v})
 	})

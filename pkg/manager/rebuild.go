@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/berth-volumes/berth/pkg/internal/kv"
+	"github.com/berth-volumes/berth/pkg/manager/internal/mountpoint"
 	"github.com/berth-volumes/berth/pkg/manager/internal/record"
 	"github.com/berth-volumes/berth/pkg/manager/internal/rootdir"
 	"github.com/berth-volumes/berth/pkg/manager/internal/statefile"
@@ -168,14 +169,19 @@ func (r *rebuild) keepSnapshot(s *record.Snapshot) {
 	}
 }
 
-// findHeld collects the cluster's volumes that this node holds.
+// findHeld collects the cluster's volumes that this node holds, and those that
+// were taken from it and are still to be cleaned up.
 func (r *rebuild) findHeld(ctx context.Context) error {
+	had := map[string]bool{}
+	for _, n := range salvaged[record.Node](r, record.Nodes) {
+		had[n.Volume.ID] = n.Top > record.Ground
+	}
 	volumes, _, err := r.m.catalog.list(ctx)
 	for _, v := range volumes {
 		hold, held := v.Holds[r.m.self.Node]
 		if held && r.newRoot {
 			r.warn("volume %s is held under this node's lost id: release it with `berth detach %[1]s --node %s --force`", v.Name, r.m.self.Node)
-		} else if held && hold.Root == r.m.self.Root {
+		} else if hold.Root == r.m.self.Root || !held && (had[v.ID] || mountpoint.Mounted(r.m.root.GlobalPath(v.Plugin, v.Name))) {
 			r.volumes[v.Name] = v
 		}
 	}

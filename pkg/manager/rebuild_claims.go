@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
 
 	"github.com/berth-volumes/berth/pkg/manager/internal/mountpoint"
 	"github.com/berth-volumes/berth/pkg/manager/internal/record"
@@ -34,7 +35,16 @@ func (r *rebuild) findClaims(ctx context.Context) error {
 	for _, name := range slices.Sorted(maps.Keys(r.volumes)) {
 		v := r.volumes[name]
 		n := r.nodeRecord(ctx, v, nodes[v.ID])
-		for _, claim := range append(claims[name], r.guessClaims(v, mounts)...) {
+		found := claims[name]
+		path := r.m.root.GlobalPath(v.Plugin, name)
+		if at := slices.IndexFunc(mounts, func(mount *mountinfo.Info) bool { return mount.Mountpoint == path }); at >= 0 {
+			global := mounts[at]
+			found = append(found, r.guessClaims(v, global, mounts)...)
+			if n.Global.Path == "" { // enough for the plugin to know the mount as its own
+				n.Global = volume.GlobalMount{Path: path, FS: global.FSType, Number: unix.Mkdev(uint32(global.Major), uint32(global.Minor))}
+			}
+		}
+		for _, claim := range found {
 			if !paths[claim.Path] {
 				paths[claim.Path] = true
 				r.add(append(claimIndexes(claim), put(claim.Key(), claim))...)
@@ -61,13 +71,8 @@ func (r *rebuild) nodeRecord(ctx context.Context, v *record.Volume, old *record.
 }
 
 // guessClaims returns a claim for each live bind of the volume's global mount.
-func (r *rebuild) guessClaims(v *record.Volume, mounts []*mountinfo.Info) (claims []*record.Claim) {
+func (r *rebuild) guessClaims(v *record.Volume, global *mountinfo.Info, mounts []*mountinfo.Info) (claims []*record.Claim) {
 	root := r.m.root
-	at := slices.IndexFunc(mounts, func(mount *mountinfo.Info) bool { return mount.Mountpoint == root.GlobalPath(v.Plugin, v.Name) })
-	if at < 0 {
-		return nil
-	}
-	global := mounts[at]
 	for _, mount := range mounts {
 		if mount.Major != global.Major || mount.Minor != global.Minor || !mountpoint.Within(mount.Root, global.Root) {
 			continue

@@ -42,6 +42,7 @@ func (m *Manager) Recover(ctx context.Context, _ RecoverRequest) (RecoverResult,
 		mu.Lock()
 		defer mu.Unlock()
 		outcome.err = cmp.Or(err, outcome.err)
+		m.retryAfter(name, outcome.err)
 		outcome.addTo(&result, name)
 	})
 	result.Leftovers = m.sweep(ctx)
@@ -108,6 +109,7 @@ func (t *task) recover(snapshots []string) (o outcome) {
 	}
 	if o.busy = t.onLadder(); o.busy {
 		wasLost := t.node.Lost != ""
+		t.unpublished = true // an earlier process may have ended before it could
 		o.err = t.conclude(t.converge())
 		o.releasing = len(t.live) == 0 && errors.Is(o.err, volume.ErrInUse)
 		if !wasLost {

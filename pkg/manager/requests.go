@@ -100,7 +100,8 @@ type DeleteRequest struct {
 type DeleteResult struct {
 	// Existed is false if there was no such record.
 	Existed bool `json:"existed"`
-	// Kept says that the plugin cannot delete, so only the record was dropped.
+	// Kept says that only the record was dropped, as the plugin cannot delete
+	// or the request asked for that.
 	Kept   bool   `json:"kept,omitempty"`
 	Handle string `json:"handle,omitempty"`
 }
@@ -163,6 +164,8 @@ type CreateSnapshotRequest struct {
 // DeleteSnapshotRequest is the argument of [Manager.DeleteSnapshot].
 type DeleteSnapshotRequest struct {
 	Name string `json:"name"`
+	// Forget drops the record and leaves the backend alone.
+	Forget bool `json:"forget,omitempty"`
 }
 
 // RecoverRequest is the argument of [Manager.Recover].

@@ -1,8 +1,8 @@
 package manager
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"sync"
 	"time"
 
@@ -110,15 +110,24 @@ func (t *task) retry(full bool) error {
 		}
 	}
 	o := t.recover(names)
-	if err != nil || o.err != nil && !errors.Is(o.err, volume.ErrNeedsRepair) {
-		t.m.retries.add(t.name)
-	}
+	t.m.retryAfter(t.name, cmp.Or(err, o.err))
 	return o.err
+}
+
+// retryAfter has Run come back to a volume after an error, unless only a person
+// can remove its cause.
+func (m *Manager) retryAfter(name string, err error) {
+	if err != nil && !isAny(err, volume.ErrNeedsRepair, volume.ErrUnsupported) {
+		m.retries.add(name)
+	}
 }
 
 // schedule has Run come back to whatever this node's record leaves unfinished.
 func (t *task) schedule() {
 	n := &t.node
+	if t.unpublished && n.Top > record.Ground {
+		t.m.publishUses(t.name)
+	}
 	if t.damage != nil || t.parked && len(t.live) > 0 {
 		return
 	}

@@ -13,11 +13,19 @@ import (
 
 func (t *task) attach(plugin volume.Plugin) error {
 	n := &t.node
-	request := volume.AttachRequest{Volume: n.Volume.Volume, NodeID: n.NodeID, ReadOnly: n.ReadOnly, TakeOver: t.takeOver}
-	if err := ask(t, plugin, "Attach", plugin.(volume.Attacher).Attach, request, &n.Attachment); err != nil {
+	if t.m.cluster != nil {
+		if err := t.updateHeld("attaching", func(_ *record.Volume, hold *record.Hold) { hold.Attaching = true }); err != nil {
+			return volume.NoEffect(err)
+		}
+	}
+	err := t.displacing(func(takeOver bool) error {
+		request := volume.AttachRequest{Volume: n.Volume.Volume, NodeID: n.NodeID, ReadOnly: n.ReadOnly, TakeOver: takeOver}
+		return ask(t, plugin, "Attach", plugin.(volume.Attacher).Attach, request, &n.Attachment)
+	})
+	if err != nil {
 		return err
 	}
-	return t.updateHeld("attached", func(_ *record.Volume, hold *record.Hold) { hold.Attachment = n.Attachment })
+	return t.updateHeld("attached", func(_ *record.Volume, hold *record.Hold) { hold.Attachment, hold.Attaching = n.Attachment, false })
 }
 
 func (t *task) detach(plugin volume.Plugin) error {
@@ -32,15 +40,19 @@ func (t *task) detach(plugin volume.Plugin) error {
 
 func (t *task) connect(plugin volume.Plugin) error {
 	n := &t.node
-	request := volume.ConnectRequest{Volume: n.Volume.Volume, Attachment: n.Attachment, ReadOnly: n.ReadOnly, TakeOver: t.takeOver, Previous: n.Device}
-	if err := ask(t, plugin, "Connect", plugin.(volume.Connector).Connect, request, &n.Device); err != nil {
+	request := volume.ConnectRequest{Volume: n.Volume.Volume, Attachment: n.Attachment, ReadOnly: n.ReadOnly, Previous: n.Device}
+	err := t.displacing(func(takeOver bool) error {
+		request.TakeOver = takeOver
+		return ask(t, plugin, "Connect", plugin.(volume.Connector).Connect, request, &n.Device)
+	})
+	if err != nil {
 		return err
 	}
 	if t.m.cluster == nil || n.Sure == record.Mounted && reflect.DeepEqual(request.Previous, n.Device) {
 		return nil
 	}
 	// Nothing is written through a device until other nodes know how to fence it.
-	err := t.updateHeld("connected", func(_ *record.Volume, hold *record.Hold) { hold.Device = n.Device })
+	err = t.updateHeld("connected", func(_ *record.Volume, hold *record.Hold) { hold.Device = n.Device })
 	if err != nil {
 		n.Sure = min(n.Sure, record.Attached)
 	}
@@ -92,67 +104,6 @@ func (t *task) unmountDevice(plugin volume.Plugin) error {
 	}
 	n.Global = volume.GlobalMount{}
 	return nil
-}
-
-// ensureFormatted returns once the record says, durably, that the connected
-// device has a filesystem. It is the only place that formats.
-func (t *task) ensureFormatted(plugin volume.Plugin) error {
-	n := &t.node
-	formatter, ok := plugin.(volume.Formatter)
-	if !ok || n.Volume.Block {
-		return t.checkNotWiping()
-	}
-	if err := t.checkNotWiping(); err != nil || n.Volume.Contents == record.Formatted {
-		return err
-	}
-	var found volume.Contents
-	if err := ask(t, plugin, "Probe", formatter.Probe, volume.ProbeRequest{Volume: n.Volume.Volume, Device: n.Device}, &found); err != nil {
-		return err
-	}
-	tenure := t.tenure()
-	interrupted := n.Volume.Contents == record.Formatting && tenure != "" && tenure == n.Volume.Tenure
-	switch {
-	case !n.ReadOnly && (found.Blank || interrupted):
-		if err := t.setContents(record.Formatting, tenure); err != nil {
-			return err
-		}
-		if err := tell(t, plugin, "Format", formatter.Format, volume.FormatRequest{Volume: n.Volume.Volume, Device: n.Device}); err != nil {
-			return err
-		}
-	case found.FS != "":
-	case n.ReadOnly:
-		return volume.Errorf(volume.ErrInvalid, "it is read-only and has no filesystem: make read-only volumes from a snapshot, a clone or an import")
-	default:
-		return t.needsRepair(volume.Errorf(volume.ErrNeedsRepair,
-			"the device holds data but no known filesystem, so it was not formatted: try `berth repair %[1]s`, or erase it with `berth wipe %[1]s --yes`", t.name))
-	}
-	return t.setContents(record.Formatted, "")
-}
-
-func (t *task) checkNotWiping() error {
-	if t.node.Volume.Contents == record.Wiping {
-		return volume.Errorf(volume.ErrNeedsRepair, "a wipe was interrupted: finish it with `berth wipe %s --yes`", t.name)
-	}
-	return nil
-}
-
-// tenure returns a text that changes if another node may have had the volume.
-// It is empty if there is no telling.
-func (t *task) tenure() string {
-	device := t.node.Device
-	switch {
-	case device.Tenure != "":
-		return t.m.self.Root + " " + device.Tenure
-	case device.Sequence != 0:
-		return fmt.Sprintln(t.m.self.Root, t.m.boot, device.Number, device.Sequence)
-	}
-	return ""
-}
-
-func (t *task) setContents(contents record.Contents, tenure string) error {
-	return t.updateHeld(string(contents), func(v *record.Volume, _ *record.Hold) {
-		v.Contents, v.Tenure, v.Repair = contents, tenure, ""
-	})
 }
 
 // withHolders adds to an in-use error what holds the volume.

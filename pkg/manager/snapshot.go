@@ -29,6 +29,9 @@ func (m *Manager) CreateSnapshot(ctx context.Context, request CreateSnapshotRequ
 // DeleteSnapshot destroys a snapshot. An unknown name is a success.
 func (m *Manager) DeleteSnapshot(ctx context.Context, request DeleteSnapshotRequest) (DeleteResult, error) {
 	s, err := m.snapshot(ctx, request.Name)
+	if request.Forget && errors.Is(err, record.ErrDamaged) {
+		return DeleteResult{Existed: true, Kept: true}, m.commit(ctx, m.catalog.store, "snapshot-deleted", "", kv.Delete(record.Snapshots+request.Name))
+	}
 	if s == nil {
 		return DeleteResult{}, err
 	}
@@ -37,6 +40,9 @@ func (m *Manager) DeleteSnapshot(ctx context.Context, request DeleteSnapshotRequ
 		now, err := m.snapshot(t.ctx, request.Name)
 		if now == nil || now.Tags.Token != s.Tags.Token {
 			return DeleteResult{}, err
+		}
+		if request.Forget {
+			return DeleteResult{Existed: true, Kept: true, Handle: now.Handle}, t.dropSnapshot(now)
 		}
 		if err := m.checkReach(now.LocalTo); err != nil {
 			return DeleteResult{}, err
@@ -94,7 +100,7 @@ func (t *task) createSnapshot(name string) (*record.Snapshot, error) {
 		}
 	}
 	p, err := t.setup.describe(t.ctx, v.Plugin, volume.CanSnapshot)
-	if err := cmp.Or(err, t.m.checkReach(v.LocalTo), checkCopyable(v)); err != nil {
+	if err := cmp.Or(err, t.m.checkReach(v.LocalTo), checkNotWiping(v)); err != nil {
 		return nil, err
 	}
 	s = &record.Snapshot{
@@ -108,6 +114,7 @@ func (t *task) createSnapshot(name string) (*record.Snapshot, error) {
 	}
 	var cut volume.Snapshot
 	err = t.frozen(v, func(device volume.Device) (err error) {
+		s.Quiesced = quiesced(p, v.Volume, device)
 		cut, err = t.cut(p, s, device)
 		return err
 	})
@@ -191,16 +198,20 @@ func (t *task) destroySnapshot(s *record.Snapshot) error {
 	err = t.deleteSnapshotAtBackend(p, s)
 	return t.regardless(func() error {
 		if err == nil {
-			if err := t.m.root.DropReceipt(s.Tags.Token); err != nil {
-				return err
-			}
-			return t.saveSnapshot("snapshot-deleted", s, nil)
+			return t.dropSnapshot(s)
 		}
 		if !s.Ready || !refused(err, wasReady) || t.saveSnapshot("result", s, func(s *record.Snapshot) { s.Phase = record.Ready }) != nil {
 			t.m.retries.add(t.name)
 		}
 		return fmt.Errorf("snapshot %s: %w", s.Tags.Name, err)
 	})
+}
+
+func (t *task) dropSnapshot(s *record.Snapshot) error {
+	if err := t.m.root.DropReceipt(s.Tags.Token); err != nil {
+		return err
+	}
+	return t.saveSnapshot("snapshot-deleted", s, nil)
 }
 
 func (t *task) deleteSnapshotAtBackend(p described, s *record.Snapshot) error {

@@ -88,10 +88,11 @@ func (m *Manager) assume(stored rootdir.Identity, name string) error {
 // checkMembership refuses to mix a single node's catalog with a cluster's.
 func (m *Manager) checkMembership(ctx context.Context) error {
 	if m.cluster == nil {
-		if m.catalog.identity.Clustered {
+		if m.catalog.identity.Cluster != "" {
 			return errNeedsCluster(m.root.Path)
 		}
-		return nil
+		// A root that never reached its cluster has nothing there.
+		return m.catalog.setIdentity(func(identity *rootdir.Identity) { identity.Clustered = false })
 	}
 	for _, prefix := range []string{record.Names, record.Snapshots} {
 		if entries, err := m.state.List(ctx, prefix); err != nil {

@@ -30,8 +30,8 @@ type task struct {
 
 	// takeOver and force are the caller's, and never outlive the call.
 	takeOver, force bool
-	// evicted says that the take-over has fenced a holder that the catalog knew.
-	evicted bool
+	// unpublished says that other nodes have yet to hear of a change of claims.
+	unpublished bool
 	// abandon is committed if the caller gives up, even while a plugin hangs.
 	abandon *atomic.Pointer[kv.Change]
 	// undo takes back a success that the caller did not wait for.

@@ -25,6 +25,9 @@ type Volume struct {
 	Context map[string]string `json:"context,omitempty"`
 	// Topology lists the places that can reach the volume; empty for all.
 	Topology []Topology `json:"topology,omitempty"`
+	// Quiesced says that the volume is a copy of a frozen filesystem and is
+	// never written to, so its journal holds nothing to replay.
+	Quiesced bool `json:"quiesced,omitempty"`
 	// Tags are those that the backend volume carries, if Berth made it.
 	Tags Tags `json:"tags,omitzero"`
 }

@@ -108,6 +108,10 @@ func deleteImage(ctx context.Context, in store, vol volume.Volume) (err error) {
 			return err
 		}
 	}
+	if _, err := os.Stat(filepath.Dir(vol.Handle)); errors.Is(err, fs.ErrNotExist) {
+		return volume.NoEffect(volume.Errorf(volume.ErrUnavailable,
+			"the directory of %s is gone, so there is no telling if the image is: mount its disk, or forget the record", vol.Handle))
+	}
 	switch image, err := openVolume(vol, os.O_RDONLY); {
 	case err == nil:
 		defer release(image)

@@ -7,6 +7,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"path/filepath"
 
 	"golang.org/x/sys/unix"
 
@@ -87,6 +88,17 @@ func (p *Plugin) copyVolume(ctx context.Context, image *os.File, vol volume.Volu
 func copyImage(ctx context.Context, to, from *os.File) (atomic bool, err error) {
 	if unix.IoctlFileClone(int(to.Fd()), int(from.Fd())) == nil {
 		return true, nil
+	}
+	// A copy that fills the disk would fail the writes of every other volume.
+	var stat unix.Stat_t
+	if err := unix.Fstat(int(from.Fd()), &stat); err != nil {
+		return false, &fs.PathError{Op: "stat", Path: from.Name(), Err: err}
+	}
+	dir, need := filepath.Dir(to.Name()), stat.Blocks*512
+	if room, err := capacityOf(dir); err != nil {
+		return false, err
+	} else if !room.Unlimited && need > room.Available {
+		return false, volume.Errorf(volume.ErrNoSpace, "no space for a copy of %dMi in %s, which has %dMi free: free some", need>>20, dir, room.Available>>20)
 	}
 	size, err := from.Seek(0, io.SeekEnd)
 	if err == nil {

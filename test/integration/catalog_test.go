@@ -171,3 +171,14 @@ func TestAnImportNeedNotNameItsFilesystem(t *testing.T) {
 	adopt(t, n, manager.ImportRequest{Name: "db", Handle: v.Handle, FormatIfBlank: true})
 	wantData(t, n.Mount("db", "w"), "db")
 }
+
+func TestARequestThatAdoptedAVolumeCanBeRepeated(t *testing.T) {
+	t.Parallel()
+	n := loopnode.New(t)
+	n.Seed("db")
+	check(t, failure(n.Forget(n.Ctx, manager.ForgetRequest{Volume: "db"})))
+	for range 2 {
+		check(t, failure(n.Provision(n.Ctx, manager.ProvisionRequest{Name: "db", Size: size, CheckBackend: true, Options: manager.Options{Adopt: true}})))
+	}
+	loopnode.WantData(t, n.Mount("db", "w"), "db")
+}

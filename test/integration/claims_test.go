@@ -229,3 +229,15 @@ func TestSELinuxLabel(t *testing.T) {
 	want(t, "the stored label", n.Show("db").Claims[0].SELinuxLabel, label)
 	want(t, "devices", len(testenv.Loops(t, n.Dir)), 1)
 }
+
+func TestFSGroupBesideAnOwnerAndAReader(t *testing.T) {
+	t.Parallel()
+	n := loopnode.New(t)
+	n.Create("db")
+	spec := volume.MountSpec{Owner: &volume.Owner{UID: 70, GID: 70}, Mode: new(uint32(0o700))}
+	path := n.Claim(claimAs("db", "pg", spec))
+	spec.FSGroup = new(uint32(2000))
+	n.Claim(claimAs("db", "backup", volume.MountSpec{ReadOnly: true, FSGroup: spec.FSGroup}))
+	wantOwner(t, path, 70, 70, 0o700)
+	wantOwner(t, n.Claim(claimAs("db", "both", spec)), 70, 2000, 0o700)
+}

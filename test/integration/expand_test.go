@@ -87,3 +87,13 @@ func TestExpandOfMountedExt4EndsAtTheLatestWithTheRelease(t *testing.T) {
 	want(t, "pending size", n.Show("db").PendingSize, 0)
 	wantData(t, path, "db")
 }
+
+func TestExpandGrowsAnImportBeforeItsFirstMount(t *testing.T) {
+	t.Parallel()
+	n := loopnode.New(t)
+	adopt(t, n, manager.ImportRequest{Name: "old", Handle: foreignImage(t, n, "old"), FormatIfBlank: true})
+	check(t, failure(n.Expand(n.Ctx, manager.ExpandRequest{Volume: "old", Size: 4 * size})))
+	if got := loopnode.Capacity(t, n.Mount("old", "w")); got < 3*size {
+		t.Fatalf("the filesystem has %d bytes of %d", got, 4*size)
+	}
+}

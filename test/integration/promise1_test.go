@@ -121,3 +121,29 @@ func TestPromise1WipeIsTheWayOut(t *testing.T) {
 	n.WantHeld(0, 0)
 	wantAbsent(t, n.Mount("db", "w")+"/"+loopnode.DataFile)
 }
+
+func TestPromise1AFailedFormatIsNoLicenceToFormatLater(t *testing.T) {
+	t.Parallel()
+	n := loopnode.New(t)
+	v := n.CreateAs("db", volume.Spec{MkfsOptions: []string{"-Obogus"}})
+	if failure(n.SetUp(n.Ctx, claim("db", "w"))) == nil {
+		t.Fatal("mkfs took a bad option")
+	}
+	overwrite(t, v.Handle, 0, junk(4096))
+	before := digest(t, v.Handle)
+	wantError(t, failure(n.SetUp(n.Ctx, claim("db", "w"))), volume.ErrNeedsRepair)
+	want(t, "the image", digest(t, v.Handle), before)
+}
+
+func TestPromise1AFilesystemThatWasLetGoIsNotRedone(t *testing.T) {
+	t.Parallel()
+	n, faults := faultyNode(t)
+	v := n.Create("db")
+	faults.loseReply("Format", "db")
+	wantError(t, failure(n.SetUp(n.Ctx, claim("db", "w"))), volume.ErrUnavailable)
+	faults.clear()
+	contents := mkdir(t, n.Dir, "contents")
+	write(t, contents, "put there by hand")
+	run(t, "mkfs.ext4", "-q", "-F", "-d", contents, v.Handle)
+	loopnode.WantData(t, n.Mount("db", "w"), "put there by hand")
+}

@@ -8,6 +8,7 @@ import (
 	"github.com/berth-volumes/berth/pkg/manager"
 	"github.com/berth-volumes/berth/pkg/volume"
 	"github.com/berth-volumes/berth/test/internal/loopnode"
+	"github.com/berth-volumes/berth/test/internal/testenv"
 )
 
 func TestPromise3ALostGlobalMountIsMountedAgain(t *testing.T) {
@@ -93,4 +94,17 @@ func TestPromise3ADeviceIsKnownByIdentity(t *testing.T) {
 	n.Unmount("db", "w")
 	want(t, "the file behind "+device, backingFile(device), other)
 	n.WantHeld(1, 0)
+}
+
+func TestPromise3EveryRawClaimFollowsANewDevice(t *testing.T) {
+	t.Parallel()
+	n := loopnode.New(t)
+	n.CreateAs("disk", volume.Spec{Block: true, Access: volume.SingleNodeWriter})
+	n.Create("other")
+	first := n.Mount("disk", "a")
+	run(t, "losetup", "--detach", n.Show("disk").Device)
+	testenv.Eventually(t, "the device is gone", func() bool { return len(testenv.Loops(t, n.Dir)) == 0 })
+	n.Mount("other", "w") // likely to take the number
+	second := n.Mount("disk", "b")
+	want(t, "the first claim's device", stat(t, first).Rdev, stat(t, second).Rdev)
 }

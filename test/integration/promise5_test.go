@@ -2,9 +2,12 @@ package integration
 
 import (
 	"context"
+	"os"
+	"path/filepath"
 	"testing"
 
 	"github.com/berth-volumes/berth/pkg/manager"
+	"github.com/berth-volumes/berth/pkg/volume"
 	"github.com/berth-volumes/berth/test/internal/loopnode"
 	"github.com/berth-volumes/berth/test/internal/testenv"
 )
@@ -102,4 +105,31 @@ func TestPromise5ACallThatOutlivesItsCallerIsUndone(t *testing.T) {
 			n.WantHeld(0, 0)
 		})
 	}
+}
+
+func TestPromise5AnImageOnADiskThatIsAwayIsNotTakenForDeleted(t *testing.T) {
+	t.Parallel()
+	n := loopnode.New(t)
+	dir := filepath.Dir(n.Seed("db").Handle)
+	check(t, os.Rename(dir, dir+".away"))
+	wantError(t, failure(n.Delete(n.Ctx, manager.DeleteRequest{Volume: "db"})), volume.ErrUnavailable, "forget")
+	check(t, os.Rename(dir+".away", dir))
+	loopnode.WantData(t, n.Mount("db", "w"), "db")
+}
+
+func TestPromise5ARepeatedReleaseOfAWorkloadFindsItsVolume(t *testing.T) {
+	t.Parallel()
+	n := loopnode.New(t)
+	n.Seed("db")
+	n.Mount("db", "w")
+	holder := open(t, n.Show("db").Device, os.O_RDONLY)
+	for range 2 {
+		result, err := n.TearDown(n.Ctx, release("", "w"))
+		check(t, err)
+		want(t, "volumes left releasing", len(result.Releasing), 1)
+		n.Start()
+	}
+	check(t, holder.Close())
+	check(t, failure(n.TearDown(n.Ctx, manager.TearDownRequest{Workload: "w", Wait: true})))
+	n.WantHeld(0, 0)
 }

@@ -104,3 +104,15 @@ func TestPromise6ASingleWriterAdmitsReaders(t *testing.T) {
 	n.Unmount("db", "writer")
 	write(t, n.Mount("db", "second"), "taken over")
 }
+
+func TestPromise6AReaderDoesNotHideARawWriterThatLingers(t *testing.T) {
+	t.Parallel()
+	n := loopnode.New(t)
+	n.CreateAs("disk", volume.Spec{Block: true})
+	n.Mount("disk", "a")
+	n.Claim(claimAs("disk", "reader", volume.MountSpec{ReadOnly: true}))
+	n.Unmount("disk", "a")
+	wantError(t, failure(n.SetUp(n.Ctx, claim("disk", "b"))), volume.ErrConflict, "workload a")
+	n.Unmount("disk", "reader")
+	n.Mount("disk", "b")
+}

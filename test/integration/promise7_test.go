@@ -81,3 +81,17 @@ func TestPromise7AnInlineVolumeIsNeverDeleted(t *testing.T) {
 	want(t, "volumes", len(n.Volumes()), 0)
 	wantData(t, n.Claim(manager.SetUpRequest{Volume: "db", Workload: "w", Inline: inline}), "db")
 }
+
+func TestPromise7ASnapshotCannotBeImportedAsAVolume(t *testing.T) {
+	t.Parallel()
+	n := loopnode.New(t)
+	n.Seed("db")
+	snapshot, err := n.CreateSnapshot(n.Ctx, manager.CreateSnapshotRequest{Volume: "db", Name: "monday"})
+	check(t, err)
+	request := manager.ImportRequest{Name: "old", Handle: snapshot.Handle}
+	wantError(t, failure(n.Import(n.Ctx, request)), volume.ErrConflict, "--from-snapshot monday")
+	check(t, failure(n.DeleteSnapshot(n.Ctx, manager.DeleteSnapshotRequest{Name: "monday", Forget: true})))
+	want(t, "snapshots", len(n.Snapshots()), 0)
+	adopt(t, n, request)
+	loopnode.WantData(t, n.Mount("old", "w"), "db")
+}

@@ -3,10 +3,13 @@ package integration
 import (
 	"context"
 	"fmt"
+	"os"
+	"path/filepath"
 	"testing"
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
 
 	"github.com/berth-volumes/berth/pkg/manager"
 	"github.com/berth-volumes/berth/pkg/volume"
@@ -144,4 +147,15 @@ func TestTwentyCallsAtOnce(t *testing.T) {
 			n.Clear()
 		})
 	}
+}
+
+func TestPromise9ACopyThatWouldFillTheDiskIsNotBegun(t *testing.T) {
+	t.Parallel()
+	n := loopnode.New(t, func(n *loopnode.Node) {
+		check(t, unix.Mount("small", mkdir(t, n.Config.Root), "tmpfs", 0, "size=20m"))
+	})
+	n.Create("db")
+	check(t, os.WriteFile(filepath.Join(n.Mount("db", "w"), "big"), junk(12<<20), 0o600))
+	_, err := n.CreateSnapshot(n.Ctx, manager.CreateSnapshotRequest{Volume: "db", Name: "monday"})
+	wantError(t, err, volume.ErrNoSpace, "no space for a copy")
 }

@@ -7,9 +7,12 @@ import (
 	"path/filepath"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/berth-volumes/berth/pkg/manager"
 	"github.com/berth-volumes/berth/pkg/volume"
 	"github.com/berth-volumes/berth/test/internal/loopnode"
+	"github.com/berth-volumes/berth/test/internal/testenv"
 )
 
 // marker is text to put in a record, so that the record can be found in the file.
@@ -172,4 +175,18 @@ func TestPromise7RebuildDoesNotOwnAnImport(t *testing.T) {
 	n.WantHeld(0, 0)
 	wantError(t, failure(n.Delete(n.Ctx, manager.DeleteRequest{Volume: "db"})), volume.ErrConflict)
 	stat(t, v.Handle)
+}
+
+func TestRebuildReleasesAMountThatHasNoClaim(t *testing.T) {
+	t.Parallel()
+	n := loopnode.New(t)
+	n.Seed("db")
+	path := n.Mount("db", "w")
+	n.Stop()
+	testenv.Eventually(t, "the claim is unmounted", func() bool { return unix.Unmount(path, 0) == nil })
+	check(t, os.Remove(filepath.Join(n.Config.Root, "state.db")))
+	check(t, failure(manager.Rebuild(n.Ctx, n.Settings())))
+	n.Start()
+	n.WantState("db", manager.StateCreated, 0)
+	n.WantHeld(0, 0)
 }

@@ -104,3 +104,16 @@ func TestACopyOfABlankVolumeWorksOrNamesTheWayOut(t *testing.T) {
 	}
 	n.Clear()
 }
+
+func TestAReadOnlyCopyOfAMountedXFSMounts(t *testing.T) {
+	t.Parallel()
+	n := loopnode.New(t)
+	n.CreateAs("db", volume.Spec{FS: "xfs"})
+	write(t, n.Mount("db", "w"), "db")
+	check(t, failure(n.CreateSnapshot(n.Ctx, manager.CreateSnapshotRequest{Volume: "db", Name: "monday"})))
+	for _, request := range []manager.ProvisionRequest{{Name: "clone", Clone: "db"}, {Name: "restore", FromSnapshot: "monday"}} {
+		request.Access = volume.MultiNodeReaderOnly
+		check(t, failure(n.Provision(n.Ctx, request)))
+		loopnode.WantData(t, n.Mount(request.Name, "w"), "db")
+	}
+}

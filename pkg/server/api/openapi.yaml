@@ -453,6 +453,7 @@ components:
       required: [name]
       properties:
         name: {type: string}
+        forget: {type: boolean, description: Drops the record and leaves the backend alone.}
     ListSnapshotsRequest:
       type: object
       properties:

@@ -41,8 +41,10 @@ type Volume struct {
 	FromClone    *volume.Volume   `json:"from_clone,omitempty"`
 
 	Contents Contents `json:"contents"`
-	// Tenure is that of the device on which an unfinished format began.
-	Tenure string `json:"tenure,omitempty"`
+	// Tenure and FormatEpoch are those of the device and the hold under which an
+	// unfinished format began.
+	Tenure      string `json:"tenure,omitempty"`
+	FormatEpoch uint64 `json:"format_epoch,omitempty"`
 	// Repair says why the volume needs repair, if it does.
 	Repair string `json:"repair,omitempty"`
 
@@ -106,6 +108,8 @@ type Hold struct {
 	NodeID     string            `json:"node_id,omitempty"`
 	Attachment volume.Attachment `json:"attachment,omitzero"`
 	Device     volume.Device     `json:"device,omitzero"`
+	// Attaching says that a call of Attach may be on its way to the backend.
+	Attaching bool `json:"attaching,omitempty"`
 	// Evicted says that another node has begun to fence the holder.
 	Evicted bool `json:"evicted,omitempty"`
 }
@@ -117,6 +121,8 @@ type Snapshot struct {
 	Phase           Phase  `json:"phase"`
 	Actor           Actor  `json:"actor,omitzero"`
 	LocalTo         string `json:"local_to,omitempty"`
+	// Quiesced says that the source's filesystem was frozen, or quiesced itself.
+	Quiesced bool `json:"quiesced,omitempty"`
 	// Defaults and Behind are the source's, for the volumes restored from it.
 	Defaults ClaimDefaults `json:"defaults,omitzero"`
 	Behind   bool          `json:"behind,omitempty"`

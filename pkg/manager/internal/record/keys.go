@@ -29,7 +29,7 @@ const (
 const (
 	Nodes     = "node/"     // VOLUME: Node
 	Claims    = "claim/"    // VOLUME/WORKLOAD/CLAIM: Claim
-	Workloads = "workload/" // WORKLOAD/VOLUME/CLAIM: the claim's key
+	Workloads = "workload/" // WORKLOAD/VOLUME/CLAIM: the claim's key; no CLAIM while its release is unfinished
 	Paths     = "path"      // /PATH: the claim's key
 	Held      = "held/"     // PLUGIN/VOLUME: present while the volume is on the ladder
 )

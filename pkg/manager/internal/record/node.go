@@ -42,7 +42,9 @@ type Node struct {
 	ReadOnly bool   `json:"read_only,omitempty"`
 	// Label is the SELinux context of the global mount.
 	Label string `json:"label,omitempty"`
-	// Writer is the last workload to write, where only one may.
+	// LastUser is the workload whose claim went last. Writer is the last to
+	// write, where only one may.
+	LastUser   string             `json:"last_user,omitempty"`
 	Writer     string             `json:"writer,omitempty"`
 	Attachment volume.Attachment  `json:"attachment,omitzero"`
 	Device     volume.Device      `json:"device,omitzero"`

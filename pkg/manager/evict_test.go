@@ -1,0 +1,150 @@
+package manager
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/berth-volumes/berth/pkg/internal/kv"
+	"github.com/berth-volumes/berth/pkg/manager/internal/record"
+	"github.com/berth-volumes/berth/pkg/volume"
+)
+
+// holdUp stops the first call of the given name just before it reaches the
+// backend. It starts work, and returns once that call is made. Finish lets the
+// call go on, and returns work's error.
+func holdUp(w *world, call string, work func() error) (finish func() error) {
+	var seen atomic.Bool
+	arrived, proceed, result := make(chan struct{}), make(chan struct{}), make(chan error, 1)
+	w.setFault(func(_ context.Context, made, _ string, _ bool) error {
+		if made == call && !seen.Swap(true) {
+			close(arrived)
+			<-proceed
+		}
+		return nil
+	})
+	go func() { result <- work() }()
+	<-arrived
+	return sync.OnceValue(func() error { close(proceed); return <-result })
+}
+
+func (n *node) hold(name, node string) record.Hold {
+	n.t.Helper()
+	v, err := n.catalog.get(context.Background(), name)
+	n.must(err)
+	return v.Holds[node]
+}
+
+func (n *node) detach(name, node string) error {
+	_, err := n.Detach(context.Background(), DetachRequest{Volume: name, Node: node})
+	return err
+}
+
+func TestAFenceDoesNotOvertakeAnAttach(t *testing.T) {
+	w, one, two := startPair(t)
+	one.create("db")
+	finish := holdUp(w, "Attach", func() error { return one.tryMount("db", "old") })
+	w.takeCalls()
+	taken := make(chan error)
+	go func() {
+		_, err := two.SetUp(t.Context(), SetUpRequest{Volume: "db", Workload: "new", TakeOver: true})
+		taken <- err
+	}()
+	eventually(t, "node one is marked", func() bool { return two.hold("db", "one").Evicted })
+	sleep(t.Context(), attachGrace/50) // time enough for a fence that does not wait
+	if calls := w.takeCalls(); calls != "" {
+		t.Errorf("called %q while an Attach was on its way", calls)
+	}
+	_ = finish() // it may get the volume first, and lose it again
+	two.must(<-taken)
+	if len(w.violations) > 0 {
+		t.Fatal(w.violations)
+	}
+}
+
+func TestALateFenceDoesNotLeaveADeadHold(t *testing.T) {
+	w, one, two := startPair(t)
+	one.create("db")
+	one.mount("db", "w")
+	finish := holdUp(w, "Fence", func() error { return two.detach("db", "one") })
+	one.unmount("db", "w")
+	one.mount("db", "w")
+	two.must(finish())
+	if lost := one.recoverAll().Lost; len(lost) != 1 {
+		t.Fatalf("the node that the fence hit has lost %+v", lost)
+	}
+}
+
+func TestAFenceThatDidNothingCostsTheHolderNothing(t *testing.T) {
+	w, one, two := startPair(t)
+	one.create("db")
+	one.mount("db", "w")
+	w.setFault(failing("Fence", false, volume.NoEffect(errInjected)))
+	wantClass(t, two.detach("db", "one"), volume.ErrUnavailable)
+	one.recoverAll()
+	one.wantState("db", StateInUse)
+}
+
+func TestATakeOverThatWasOvertakenFencesNobody(t *testing.T) {
+	w, one, two := startPair(t)
+	one.create("db")
+	_, err := withVolume(t.Context(), one.Manager, "db", func(task *task) (struct{}, error) {
+		v, err := task.find()
+		if err != nil {
+			return struct{}{}, err
+		}
+		task.use(v)
+		task.takeOver = true
+		if err := task.acquire(one.plugin); err != nil {
+			return struct{}{}, err
+		}
+		tries := func() (asked []bool) {
+			_ = task.displacing(func(takeOver bool) error { asked = append(asked, takeOver); return volume.ErrConflict })
+			return asked
+		}
+		if asked := tries(); !slices.Equal(asked, []bool{false, true}) {
+			t.Errorf("against a holder that the catalog lacks, TakeOver was %v", asked)
+		}
+		err = two.detach("db", "one")
+		if asked := tries(); !slices.Equal(asked, []bool{false}) {
+			t.Errorf("after its own eviction, TakeOver was %v", asked)
+		}
+		return struct{}{}, err
+	})
+	one.must(err)
+	if len(w.violations) > 0 {
+		t.Fatal(w.violations)
+	}
+}
+
+// slowLink answers its first commit with an error, and keeps it for later.
+type slowLink struct {
+	Cluster
+	kept *atomic.Pointer[[]kv.Change]
+}
+
+func (l slowLink) Commit(ctx context.Context, changes ...kv.Change) error {
+	if l.kept.CompareAndSwap(nil, &changes) {
+		return errInjected
+	}
+	return l.Cluster.Commit(ctx, changes...)
+}
+
+func TestAnAcquireThatArrivesAfterItsUndoIsVoid(t *testing.T) {
+	_, one, two := startPair(t)
+	one.create("db")
+	var kept atomic.Pointer[[]kv.Change]
+	one.catalog.store = slowLink{one.cluster, &kept}
+	wantClass(t, one.tryMount("db", "w"), volume.ErrUnavailable)
+	wantClass(t, one.shared.apply(*kept.Load()), kv.ErrChanged)
+	two.mount("db", "w")
+}
+
+func TestARootThatNeverReachedItsClusterCanStandAlone(t *testing.T) {
+	_, one, _ := startPair(t)
+	one.shared, one.config.Cluster = nil, nil
+	one.restart()
+	one.create("db")
+}
