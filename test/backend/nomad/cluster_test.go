@@ -5,10 +5,7 @@ package nomad
 
 import (
 	"fmt"
-	"net"
 	"os"
-	"os/exec"
-	"syscall"
 	"testing"
 
 	nomad "github.com/hashicorp/nomad/api"
@@ -21,26 +18,22 @@ import (
 	"github.com/berth-volumes/berth/test/internal/testenv"
 )
 
-const (
-	// etcdAddress lies in the suite's own network namespace.
-	etcdAddress = "127.0.0.1:2379"
-	config      = `
+const config = `
 node: %s
 plugins: {nas: {type: csi, endpoint: %q, controllerEndpoint: %q}}
-cluster: {etcd: {endpoints: ["http://` + etcdAddress + `"]}}
+cluster: {etcd: {endpoints: [%q], timeout: 1m}}
 `
-)
 
 var check = berthcmd.Check
 
 func TestMain(m *testing.M) { os.Exit(rig.Run(m.Run, agentproc.FetchModules)) }
 
 func TestHoldsAndCountsAcrossNodes(t *testing.T) {
-	startEtcd(t)
+	etcd := rig.StartEtcd(t, rig.EtcdConfig{})
 	backend := csitest.New(t, csitest.Options{Trusting: true})
 	controller := backend.StartController().Endpoint
-	a := agentproc.New(t, fmt.Sprintf(config, "a", backend.StartNode("a").Endpoint, controller))
-	b := agentproc.New(t, fmt.Sprintf(config, "b", backend.StartNode("b").Endpoint, controller))
+	a := agentproc.New(t, fmt.Sprintf(config, "a", backend.StartNode("a").Endpoint, controller, etcd.URL))
+	b := agentproc.New(t, fmt.Sprintf(config, "b", backend.StartNode("b").Endpoint, controller, etcd.URL))
 	c, err := nomad.NewClient(&nomad.Config{Address: "unix://" + a.Socket})
 	check(t, err)
 	volumes := c.CSIVolumes()
@@ -78,20 +71,4 @@ func TestHoldsAndCountsAcrossNodes(t *testing.T) {
 	if twice := backend.PublishedTwice(); len(twice) > 0 {
 		t.Errorf("two nodes had the volume: %v", twice)
 	}
-}
-
-func startEtcd(t *testing.T) {
-	testenv.RequireTools(t, "etcd")
-	etcd := exec.Command("etcd", "--data-dir", testenv.Dir(t)+"/etcd",
-		"--listen-client-urls", "http://"+etcdAddress, "--advertise-client-urls", "http://"+etcdAddress)
-	etcd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	check(t, etcd.Start())
-	t.Cleanup(func() {
-		_ = etcd.Process.Kill()
-		_ = etcd.Wait()
-	})
-	testenv.Eventually(t, "etcd listens", func() bool {
-		conn, err := net.Dial("tcp", etcdAddress)
-		return err == nil && conn.Close() == nil
-	})
 }
