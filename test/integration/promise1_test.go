@@ -140,7 +140,7 @@ func TestPromise1AFilesystemThatWasLetGoIsNotRedone(t *testing.T) {
 	n, faults := faultyNode(t)
 	v := n.Create("db")
 	faults.loseReply("Format", "db")
-	wantError(t, failure(n.SetUp(n.Ctx, claim("db", "w"))), volume.ErrUnavailable)
+	wantError(t, failure(n.SetUp(n.Ctx, claim("db", "w"))), errInjected)
 	faults.clear()
 	contents := mkdir(t, n.Dir, "contents")
 	write(t, contents, "put there by hand")
