@@ -103,9 +103,15 @@ func (t *task) deleteAtBackend(v *record.Volume) (kept bool, err error) {
 		return false, err
 	}
 	var made volume.Volume
-	if err := ask(t, p, "Provision", p.Plugin.(volume.Provisioner).Provision, provisionRequest(v), &made); madeNothing(err) {
+	err = t.call(p, "Provision", func(ctx context.Context) (err error) {
+		made, err = p.Plugin.(volume.Provisioner).Provision(ctx, provisionRequest(v))
+		return err
+	})
+	switch {
+	case made.Handle != "": // beside an error, it names a volume that is unfit
+	case madeNothing(err):
 		return false, nil
-	} else if err != nil {
+	case err != nil:
 		return false, err
 	}
 	// The handle is recorded first, so that a lost reply to Delete does not

@@ -165,7 +165,7 @@ func (t *task) growFilesystem(mayUnmount bool) error {
 		err := expand()
 		if errors.Is(err, volume.ErrInUse) && implements[volume.Connector](plugin) {
 			if !mayUnmount {
-				return fmt.Errorf("%w; the disk has grown, and the filesystem follows once it is unmounted", err)
+				return fmt.Errorf("the disk has grown, but not yet the filesystem: %w", err)
 			}
 			if err = t.descend(record.Connected); err == nil {
 				err = expand()

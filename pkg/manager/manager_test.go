@@ -221,6 +221,17 @@ func TestParametersMatchInAnyCase(t *testing.T) {
 	wantClass(t, err, volume.ErrConflict)
 }
 
+func TestASecretInPlaceOfItsNameIsRefusedAndNotQuoted(t *testing.T) {
+	n := startNode(t, newWorld(), "one", nil)
+	for _, ref := range []string{"AQBx+key==", "two words", "a/b/c", "/etc", "../up"} {
+		options := Options{Spec: volume.Spec{Secrets: volume.SecretRefs{ExpandNode: ref}}}
+		_, err := n.Provision(t.Context(), ProvisionRequest{Name: "db", Size: 1 << 20, Options: options})
+		if wantClass(t, err, volume.ErrInvalid); strings.Contains(err.Error(), ref) {
+			t.Errorf("%q quotes the reference", err)
+		}
+	}
+}
+
 func TestANewerFormatIsRefused(t *testing.T) {
 	n := startNode(t, newWorld(), "one", nil)
 	n.must(n.state.Commit(t.Context(), put(record.FormatKey, record.Format{Version: record.Version + 1})))

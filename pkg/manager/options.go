@@ -48,6 +48,9 @@ func (o Options) normalized() (Options, error) {
 	for name, value := range o.Parameters {
 		err = cmp.Or(err, checkText("a parameter", name, value))
 	}
+	for _, ref := range eachRef(&o.Secrets) {
+		err = cmp.Or(err, checkRef(*ref))
+	}
 	if err != nil {
 		return o, err
 	}
@@ -83,11 +86,25 @@ func (o Options) over(base Options) Options {
 	}
 	o.Access, o.Owner, o.Mode = cmp.Or(o.Access, base.Access), cmp.Or(o.Owner, base.Owner), cmp.Or(o.Mode, base.Mode)
 	o.Adopt = o.Adopt || base.Adopt
-	own, inherited := &o.Secrets, base.Secrets
-	own.Provision, own.Attach = cmp.Or(own.Provision, inherited.Provision), cmp.Or(own.Attach, inherited.Attach)
-	own.Stage, own.Publish = cmp.Or(own.Stage, inherited.Stage), cmp.Or(own.Publish, inherited.Publish)
-	own.Expand = cmp.Or(own.Expand, inherited.Expand)
+	inherited := eachRef(&base.Secrets)
+	for i, own := range eachRef(&o.Secrets) {
+		*own = cmp.Or(*own, *inherited[i])
+	}
 	return o
+}
+
+func eachRef(r *volume.SecretRefs) []*string {
+	return []*string{&r.Provision, &r.Attach, &r.Stage, &r.Publish, &r.Expand, &r.Snapshot, &r.ExpandNode}
+}
+
+// checkRef does not quote a bad reference, which may be a pasted secret.
+func checkRef(ref string) error {
+	for _, part := range strings.SplitN(ref, "/", 2) {
+		if ref != "" && volume.CheckName("secret", part) != nil {
+			return volume.Errorf(volume.ErrInvalid, "a secret is given by its name, as NAME or NAMESPACE/NAME, in letters, digits, '.', '_' and '-'")
+		}
+	}
+	return nil
 }
 
 // parameters merges sets of parameters, later over earlier, spelling each name

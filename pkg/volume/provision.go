@@ -28,7 +28,8 @@ type Provisioner interface {
 	//
 	// An error of class [ErrInvalid], [ErrUnsupported], [ErrNotFound] or
 	// [ErrNoSpace] from a plugin that cannot delete by token says that no
-	// volume has the token.
+	// volume has the token, unless it comes with a volume. That one is unfit,
+	// and the manager deletes it if no other record has it.
 	Provision(context.Context, ProvisionRequest) (Volume, error)
 }
 

@@ -38,4 +38,8 @@ type SecretRefs struct {
 	Stage   string `json:"stage,omitempty"`
 	Publish string `json:"publish,omitempty"`
 	Expand  string `json:"expand,omitempty"`
+	// Snapshot and ExpandNode serve a backend that needs other secrets than
+	// Provision for snapshots, and than Expand for the node's half of growth.
+	Snapshot   string `json:"snapshot,omitempty"`
+	ExpandNode string `json:"expand_node,omitempty" yaml:"expandNode"`
 }
