@@ -19,7 +19,7 @@ SUITE ?= $(notdir $(wildcard test/backend/*))
 BENCH ?= .
 LINTER := .cache/bin/golangci-lint
 
-.PHONY: build dist demo test test-backends lint bench clean
+.PHONY: build dist demo test test-backends lint linter bench clean
 
 # bin/berth, with Ceph support where its headers are installed.
 build:
@@ -50,7 +50,7 @@ test-backends:
 	$(TEST_AS_ROOT) -p 1 -timeout 20m -tags "backends,$(TAGS)" $(SUITE:%=./test/backend/%/...)
 
 # Once with every build tag and once with none, so that no file is left out.
-lint: $(LINTER)
+lint: linter
 	@hack/deps.sh ceph-headers
 	@unformatted=$$($$($(GO) env GOROOT)/bin/gofmt -l cmd docs hack pkg plugins test util) && \
 		test -z "$$unformatted" || { echo "gofmt would change: $$unformatted"; exit 1; }
@@ -58,6 +58,7 @@ lint: $(LINTER)
 	$(LINTER) run --build-tags "backends,$(TAGS)" ./...
 	$(LINTER) run ./...
 
+linter: $(LINTER)
 $(LINTER): hack/golangci-lint/go.mod hack/golangci-lint/go.sum
 	$(GO) -C hack/golangci-lint build -buildvcs=false -o $(CURDIR)/$@ github.com/golangci/golangci-lint/v2/cmd/golangci-lint
 
