@@ -1,6 +1,9 @@
 package csi
 
 import (
+	"maps"
+	"strings"
+
 	pb "github.com/container-storage-interface/spec/lib/go/csi"
 
 	"github.com/berth-volumes/berth/pkg/volume"
@@ -43,3 +46,19 @@ func volumeFrom(v *pb.Volume) volume.Volume {
 
 // backendName is the name by which the driver recognises a repeated request.
 func backendName(tags volume.Tags) string { return "berth-" + tags.Token }
+
+// withNames adds the names that Kubernetes' provisioner can send, if a parameter
+// is a template that needs them. Left unfilled, one such as
+// subDir=${pvc.metadata.name} would put every volume in one directory.
+func withNames(parameters map[string]string, tags volume.Tags) map[string]string {
+	for _, value := range parameters {
+		if strings.Contains(value, "${") || strings.Contains(value, "{{") {
+			named := map[string]string{
+				reservedPrefix + "pv/name": backendName(tags), reservedPrefix + "pvc/name": tags.Name, reservedPrefix + "pvc/namespace": "default",
+			}
+			maps.Copy(named, parameters)
+			return named
+		}
+	}
+	return parameters
+}

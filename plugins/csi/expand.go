@@ -13,18 +13,15 @@ import (
 var expandClasses = classes{codes.FailedPrecondition: volume.ErrInUse, codes.ResourceExhausted: volume.ErrNoSpace}
 
 // Expand implements [volume.Expander] with ControllerExpandVolume. If only the
-// node service grows volumes, it leaves the work to ExpandNode.
+// node service grows volumes, it uses NodeExpandVolume on one that is mounted,
+// and leaves any other to ExpandNode.
 func (p *Plugin) Expand(ctx context.Context, req volume.ExpandRequest) (volume.ExpandResult, error) {
 	controller, err := p.controller.reach(ctx)
 	if err != nil {
 		return volume.ExpandResult{}, err
 	}
 	if !controller.has(canExpand) {
-		node, err := p.node.reach(ctx)
-		if err == nil && !node.expandsAlone() {
-			err = unsupported(node.abilities, "grow volumes")
-		}
-		return volume.ExpandResult{Size: req.Size}, err
+		return p.expandAlone(ctx, req)
 	}
 	v := req.Volume
 	c, secret, err := p.callFor(ctx, "ControllerExpandVolume", v, v.Secrets.Expand)
@@ -40,11 +37,41 @@ func (p *Plugin) Expand(ctx context.Context, req volume.ExpandRequest) (volume.E
 	if err != nil {
 		return volume.ExpandResult{}, err
 	}
-	size := cmp.Or(reply.GetCapacityBytes(), req.Size) // a share may have no size to tell
-	if size < req.Size {
-		return volume.ExpandResult{}, volume.Errorf(volume.ErrUnavailable, "CSI ControllerExpandVolume succeeded, but gave %d of %d bytes: see the driver's log", size, req.Size)
+	size, err := grownSize(c.method, reply.GetCapacityBytes(), req.Size)
+	return volume.ExpandResult{Size: size, Complete: !reply.GetNodeExpansionRequired()}, err
+}
+
+// grownSize returns the size after a call that succeeded, unless that is too small.
+func grownSize(method string, given, asked int64) (int64, error) {
+	size := cmp.Or(given, asked) // a share may have no size to tell
+	if size < asked {
+		return 0, volume.Errorf(volume.ErrUnavailable, "CSI %s succeeded, but gave %d of %d bytes: see the driver's log", method, size, asked)
 	}
-	return volume.ExpandResult{Size: size, Complete: !reply.GetNodeExpansionRequired()}, nil
+	return size, nil
+}
+
+// expandAlone is Expand with no controller's help. It asks the driver at once
+// where it can, so that a size is not recorded before the driver has given it.
+func (p *Plugin) expandAlone(ctx context.Context, req volume.ExpandRequest) (volume.ExpandResult, error) {
+	node, err := p.node.reach(ctx)
+	if err != nil {
+		return volume.ExpandResult{}, err
+	}
+	if !node.expandsAlone() {
+		return volume.ExpandResult{}, unsupported(node.abilities, "grow volumes")
+	}
+	s, err := p.siteOf(req.Volume, "")
+	if err != nil {
+		return volume.ExpandResult{}, err
+	}
+	if found, err := s.look(); err != nil || s.Releasing || !s.shows(found) {
+		return volume.ExpandResult{Size: req.Size}, nil
+	}
+	size, err := p.expandAt(ctx, req.Volume, s, req.Size)
+	if err == nil {
+		size, err = grownSize("NodeExpandVolume", size, req.Size)
+	}
+	return volume.ExpandResult{Size: size, Complete: true}, err
 }
 
 // ExpandNode implements [volume.NodeExpander] with NodeExpandVolume, and does
@@ -62,16 +89,30 @@ func (p *Plugin) ExpandNode(ctx context.Context, req volume.ExpandNodeRequest) e
 	if err != nil {
 		return err
 	}
-	c, secret, err := p.callFor(ctx, "NodeExpandVolume", v, v.Secrets.Expand)
+	size, err := p.expandAt(ctx, v, s, v.Size)
 	if err != nil {
 		return err
 	}
+	// Where a controller has vouched for the size, this may be the filesystem's.
+	if controller, err := p.controller.describe(ctx); err != nil || controller.has(canExpand) {
+		return afterEffects(err)
+	}
+	_, err = grownSize("NodeExpandVolume", size, v.Size)
+	return err
+}
+
+// expandAt calls NodeExpandVolume, and returns the size that it tells, if any.
+func (p *Plugin) expandAt(ctx context.Context, v volume.Volume, s *site, size int64) (int64, error) {
+	c, secret, err := p.callFor(ctx, "NodeExpandVolume", v, cmp.Or(v.Secrets.ExpandNode, v.Secrets.Expand))
+	if err != nil {
+		return 0, err
+	}
 	c.classes = expandClasses
-	_, err = invokeAlone(ctx, p.node, v.Handle, c, func(ctx context.Context, driver *session) (*pb.NodeExpandVolumeResponse, error) {
+	reply, err := invokeAlone(ctx, p.node, v.Handle, c, func(ctx context.Context, driver *session) (*pb.NodeExpandVolumeResponse, error) {
 		return driver.NodeExpandVolume(ctx, &pb.NodeExpandVolumeRequest{
 			VolumeId: v.Handle, VolumePath: p.forDriver(s.Target), StagingTargetPath: p.stagingFor(driver.abilities, s),
-			CapacityRange: &pb.CapacityRange{RequiredBytes: v.Size}, VolumeCapability: capabilityOf(v.Spec), Secrets: secret,
+			CapacityRange: &pb.CapacityRange{RequiredBytes: size}, VolumeCapability: capabilityOf(v.Spec), Secrets: secret,
 		})
 	})
-	return err
+	return reply.GetCapacityBytes(), err
 }

@@ -7,6 +7,7 @@ package csi
 
 import (
 	"context"
+	"log/slog"
 	"slices"
 	"sync/atomic"
 
@@ -153,13 +154,25 @@ func (p *Plugin) CheckHealth(ctx context.Context, _ volume.HealthRequest) error 
 // that binds need.
 func (p *Plugin) CheckNode(ctx context.Context, req volume.CheckNodeRequest) (volume.CheckNodeResult, error) {
 	result, err := p.Binder.CheckNode(ctx, req)
-	if err != nil || p.node == nil {
+	if err != nil {
 		return result, err
 	}
-	check := volume.Check{Name: "CSI driver " + p.config.Name, Status: volume.CheckOK, Detail: "ready at " + p.node.endpoint.String()}
-	if err := p.CheckHealth(ctx, volume.HealthRequest{}); err != nil {
+	check := volume.Check{Name: "CSI driver " + p.config.Name, Status: volume.CheckOK, Detail: "ready at " + p.config.Endpoint}
+	if err := p.checkDriver(ctx); err != nil {
 		check.Status, check.Detail = volume.CheckFailed, err.Error()
 	}
 	result.Checks = append(result.Checks, check)
 	return result, nil
+}
+
+// checkDriver is CheckHealth for a plugin that may not have had Init.
+func (p *Plugin) checkDriver(ctx context.Context) error {
+	if p.node == nil {
+		p = New(p.config)
+		if err := p.Init(volume.Host{Log: slog.New(slog.DiscardHandler), Observe: func(volume.Event) {}}); err != nil {
+			return err
+		}
+		defer p.Close()
+	}
+	return p.CheckHealth(ctx, volume.HealthRequest{})
 }

@@ -89,35 +89,33 @@ func (p parameters) secretRefs(refs volume.SecretRefs, name string) (volume.Secr
 	for _, key := range []string{"fstype", "controller-modify-secret-name", "controller-modify-secret-namespace", "snapshotter-list-secret-name", "snapshotter-list-secret-namespace"} {
 		delete(unread, key)
 	}
-	var fallback string
+	var general string
 	for _, purpose := range []struct {
-		ref      *string
-		prefixes []string
+		prefix        string
+		ref, fallback *string
 	}{
-		{&fallback, []string{"secret"}},
-		{&refs.Provision, []string{"provisioner-secret", "snapshotter-secret"}},
-		{&refs.Attach, []string{"controller-publish-secret"}},
-		{&refs.Stage, []string{"node-stage-secret"}},
-		{&refs.Publish, []string{"node-publish-secret"}},
-		{&refs.Expand, []string{"controller-expand-secret", "node-expand-secret"}},
+		{"secret", &general, nil},
+		{"provisioner-secret", &refs.Provision, &general},
+		{"controller-publish-secret", &refs.Attach, &general},
+		{"node-stage-secret", &refs.Stage, &general},
+		{"node-publish-secret", &refs.Publish, &general},
+		{"controller-expand-secret", &refs.Expand, &general},
+		// These two fall back at each call, on Provision and on Expand.
+		{"snapshotter-secret", &refs.Snapshot, nil},
+		{"node-expand-secret", &refs.ExpandNode, nil},
 	} {
-		var found string
-		for _, prefix := range purpose.prefixes {
-			delete(unread, prefix+"-name")
-			delete(unread, prefix+"-namespace")
-			if *purpose.ref != "" {
-				continue
-			}
-			ref, err := p.secretRef(prefix, name)
-			if err != nil {
-				return refs, err
-			}
-			if ref != "" && found != "" && ref != found {
-				return refs, volume.Errorf(volume.ErrInvalid, "%s%s and %s name different secrets, but a volume has one for both: put the keys of both in one secret", reservedPrefix, purpose.prefixes[0], prefix)
-			}
-			found = cmp.Or(found, ref)
+		delete(unread, purpose.prefix+"-name")
+		delete(unread, purpose.prefix+"-namespace")
+		if *purpose.ref != "" {
+			continue
 		}
-		*purpose.ref = cmp.Or(*purpose.ref, found, fallback)
+		var err error
+		if *purpose.ref, err = p.secretRef(purpose.prefix, name); err != nil {
+			return refs, err
+		}
+		if *purpose.ref == "" && purpose.fallback != nil {
+			*purpose.ref = *purpose.fallback
+		}
 	}
 	if len(unread) > 0 {
 		return refs, volume.Errorf(volume.ErrInvalid, "unknown parameter %q: the reserved ones are fstype, PURPOSE-secret-name and PURPOSE-secret-namespace", reservedPrefix+slices.Sorted(maps.Keys(unread))[0])

@@ -28,12 +28,12 @@ func TestPrepareMovesReservedParameters(t *testing.T) {
 	given := reserved("fsType", "xfs", "secret-name", "general",
 		"provisioner-secret-name", "admin", "provisioner-secret-namespace", "storage",
 		"node-stage-secret-name", "${pvc.name}-key", "node-publish-secret-name", "overridden",
-		"controller-expand-secret-name", "a/grow", "node-expand-secret-name", "grow", "node-expand-secret-namespace", "a")
+		"controller-expand-secret-name", "a/grow", "node-expand-secret-name", "luks", "node-expand-secret-namespace", "a")
 	given["Pool"] = "ssd"
 	before := maps.Clone(given)
 	got, err := prepare(t, volume.Spec{Parameters: given, Secrets: volume.SecretRefs{Publish: "own"}})
 	want := volume.Spec{FS: "xfs", Parameters: map[string]string{"Pool": "ssd"}, Secrets: volume.SecretRefs{
-		Provision: "storage/admin", Attach: "general", Stage: "db-key", Publish: "own", Expand: "a/grow",
+		Provision: "storage/admin", Attach: "general", Stage: "db-key", Publish: "own", Expand: "a/grow", ExpandNode: "a/luks",
 	}}
 	if err != nil || !reflect.DeepEqual(got, want) {
 		t.Fatalf("got %+v and %v, want %+v", got, err, want)
@@ -55,7 +55,6 @@ func TestPrepareRefuses(t *testing.T) {
 		"needs node-stage":      {Parameters: reserved("node-stage-secret-namespace", "a")},
 		"needs Kubernetes":      {Parameters: reserved("secret-name", "a", "secret-namespace", "${pvc.namespace}")},
 		"is not allowed":        {Parameters: reserved("secret-name", "../a")},
-		"different secrets":     {Parameters: reserved("controller-expand-secret-name", "a", "node-expand-secret-name", "b")},
 		"mkfs options":          {MkfsOptions: []string{"-q"}},
 		"4096 bytes":            {MountOptions: volume.MountOptions{strings.Repeat("a", 4097)}},
 		"UTF-8":                 {Parameters: map[string]string{"a": "\xff"}},

@@ -31,7 +31,8 @@ func (p *Plugin) here(ctx context.Context) (*pb.Topology, error) {
 }
 
 // Provision implements [volume.Provisioner] with CreateVolume. It asks for a
-// volume that this node can reach.
+// volume that this node can reach. One that is not what was asked for is
+// returned beside the error, for the manager to delete.
 func (p *Plugin) Provision(ctx context.Context, req volume.ProvisionRequest) (volume.Volume, error) {
 	if err := p.require(ctx, canCreate, "create volumes: import an existing one"); err != nil {
 		return volume.Volume{}, err
@@ -52,7 +53,7 @@ func (p *Plugin) Provision(ctx context.Context, req volume.ProvisionRequest) (vo
 	request := &pb.CreateVolumeRequest{
 		Name:                backendName(req.Tags),
 		VolumeCapabilities:  []*pb.VolumeCapability{capabilityOf(req.Spec)},
-		Parameters:          req.Spec.Parameters,
+		Parameters:          withNames(req.Spec.Parameters, req.Tags),
 		Secrets:             secret,
 		VolumeContentSource: source,
 	}
@@ -78,9 +79,9 @@ func (p *Plugin) Provision(ctx context.Context, req volume.ProvisionRequest) (vo
 	case made.Handle == "":
 		return volume.Volume{}, volume.Errorf(volume.ErrUnavailable, "CSI CreateVolume gave no volume id: see the driver's log")
 	case made.Size != 0 && made.Size < req.Size:
-		return volume.Volume{}, p.reject(ctx, made, "made a smaller volume than was asked for")
+		return made, volume.Errorf(volume.ErrUnsupported, "the CSI driver made a volume of %d bytes, and not the %d asked for: see its log", made.Size, req.Size)
 	case source != nil && reply.GetVolume().GetContentSource() == nil:
-		return volume.Volume{}, p.reject(ctx, made, "ignored the source and made an empty volume")
+		return made, volume.Errorf(volume.ErrUnsupported, "the CSI driver ignored the source and made an empty volume: copy the data yourself")
 	}
 	return made, nil
 }
@@ -95,15 +96,6 @@ func (p *Plugin) sourceOf(ctx context.Context, req volume.ProvisionRequest) (*pb
 		return &pb.VolumeContentSource{Type: from}, p.require(ctx, canClone, "clone volumes")
 	}
 	return nil, nil
-}
-
-// reject deletes a new volume that is not what was asked for. Its error says
-// that no volume has the token only once that is so.
-func (p *Plugin) reject(ctx context.Context, made volume.Volume, why string) error {
-	if err := p.Delete(ctx, volume.DeleteRequest{Volume: made}); err != nil {
-		return volume.Errorf(volume.ErrUnavailable, "the CSI driver %s, which is not deleted yet: %s", why, err.Error())
-	}
-	return volume.Errorf(volume.ErrUnsupported, "the CSI driver %s, which was deleted again", why)
 }
 
 // Delete implements [volume.Deleter] with DeleteVolume. CSI cannot search by

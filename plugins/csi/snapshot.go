@@ -1,6 +1,7 @@
 package csi
 
 import (
+	"cmp"
 	"context"
 
 	pb "github.com/container-storage-interface/spec/lib/go/csi"
@@ -14,7 +15,7 @@ func (p *Plugin) CreateSnapshot(ctx context.Context, req volume.CreateSnapshotRe
 		return volume.Snapshot{}, err
 	}
 	v := req.Volume
-	c, secret, err := p.callFor(ctx, "CreateSnapshot", v, v.Secrets.Provision)
+	c, secret, err := p.callFor(ctx, "CreateSnapshot", v, snapshotSecret(v))
 	if err != nil {
 		return volume.Snapshot{}, err
 	}
@@ -42,7 +43,7 @@ func (p *Plugin) DeleteSnapshot(ctx context.Context, req volume.DeleteSnapshotRe
 	if err := p.require(ctx, canSnapshot, "delete snapshots"); err != nil {
 		return err
 	}
-	c, secret, err := p.callFor(ctx, "DeleteSnapshot", snapshot.Source, snapshot.Source.Secrets.Provision)
+	c, secret, err := p.callFor(ctx, "DeleteSnapshot", snapshot.Source, snapshotSecret(snapshot.Source))
 	if err != nil {
 		return err
 	}
@@ -51,4 +52,8 @@ func (p *Plugin) DeleteSnapshot(ctx context.Context, req volume.DeleteSnapshotRe
 		return s.DeleteSnapshot(ctx, &pb.DeleteSnapshotRequest{SnapshotId: snapshot.Handle, Secrets: secret})
 	})
 	return err
+}
+
+func snapshotSecret(source volume.Volume) string {
+	return cmp.Or(source.Secrets.Snapshot, source.Secrets.Provision)
 }

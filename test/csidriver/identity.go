@@ -52,7 +52,7 @@ func (d *driver) has(capability string) bool {
 
 func (d *driver) offers(method string) bool {
 	for _, m := range pb.Controller_ServiceDesc.Methods {
-		if m.MethodName == method && d.Options.NoController {
+		if m.MethodName == method && (d.Options.NoController || d.Options.NodeExpansion && method == "ControllerExpandVolume") {
 			return false
 		}
 	}
@@ -95,6 +95,9 @@ func (d *driver) ControllerGetCapabilities(context.Context, *pb.ControllerGetCap
 	for _, number := range d.advertised(pb.ControllerServiceCapability_RPC_Type_value, retiredControllerCapability,
 		"CREATE_DELETE_VOLUME", "PUBLISH_UNPUBLISH_VOLUME", "PUBLISH_READONLY", "LIST_VOLUMES", "GET_VOLUME",
 		"GET_CAPACITY", "CREATE_DELETE_SNAPSHOT", "CLONE_VOLUME", "EXPAND_VOLUME") {
+		if d.Options.NodeExpansion && number == int32(pb.ControllerServiceCapability_RPC_EXPAND_VOLUME) {
+			continue
+		}
 		rpc := &pb.ControllerServiceCapability_RPC{Type: pb.ControllerServiceCapability_RPC_Type(number)}
 		reply.Capabilities = append(reply.Capabilities, &pb.ControllerServiceCapability{Type: &pb.ControllerServiceCapability_Rpc{Rpc: rpc}})
 	}

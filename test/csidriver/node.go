@@ -163,6 +163,11 @@ func (d *driver) NodeExpandVolume(_ context.Context, req *pb.NodeExpandVolumeReq
 	if err != nil {
 		return nil, err
 	}
+	if d.Options.NodeExpansion {
+		if err := d.grow(req.GetVolumeId(), req.GetCapacityRange()); err != nil {
+			return nil, err
+		}
+	}
 	disk := d.diskOf(req.GetVolumeId(), d.node)
 	if err := disk.refresh(); err != nil {
 		return nil, err

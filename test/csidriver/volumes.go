@@ -36,6 +36,8 @@ func volumeContext(id string) map[string]string {
 
 func roundUp(size int64) int64 { return (size + sizeUnit - 1) / sizeUnit * sizeUnit }
 
+func (d *driver) capped(size int64) int64 { return min(size, cmp.Or(d.Options.MaxSize, size)) }
+
 // data is the path of a volume's or a snapshot's contents.
 func (d *driver) data(id string) string { return filepath.Join(csistate.DataDir(d.dir), id) }
 
@@ -80,9 +82,12 @@ func (d *driver) CreateVolume(_ context.Context, req *pb.CreateVolumeRequest) (*
 		return nil, status.Error(codes.InvalidArgument, why)
 	}
 	for key := range req.GetParameters() {
-		if key != "pool" {
+		if key != "pool" && (!strings.HasPrefix(key, "csi.storage.k8s.io/pv") || !strings.Contains(req.GetParameters()["pool"], "${")) {
 			return nil, status.Errorf(codes.InvalidArgument, "unknown parameter %q", key)
 		}
+	}
+	if id := d.Options.Answer; id != "" {
+		return &pb.CreateVolumeResponse{Volume: d.describe(id)}, nil
 	}
 	source := req.GetVolumeContentSource()
 	want := &csistate.Volume{
@@ -90,6 +95,7 @@ func (d *driver) CreateVolume(_ context.Context, req *pb.CreateVolumeRequest) (*
 		Size:   roundUp(cmp.Or(req.GetCapacityRange().GetRequiredBytes(), 16*sizeUnit)),
 		Source: cmp.Or(source.GetSnapshot().GetSnapshotId(), source.GetVolume().GetVolumeId()),
 	}
+	want.Size = d.capped(want.Size)
 	if places := req.GetAccessibilityRequirements().GetRequisite(); len(places) > 0 {
 		want.Zone = places[0].GetSegments()["zone"]
 	}
@@ -206,16 +212,24 @@ func (d *driver) ControllerExpandVolume(_ context.Context, req *pb.ControllerExp
 	if err != nil {
 		return nil, err
 	}
-	size := max(v.Size, roundUp(req.GetCapacityRange().GetRequiredBytes()))
-	switch {
-	case d.Options.OfflineExpansion && holder(v, "") != "":
+	if d.Options.OfflineExpansion && holder(v, "") != "" {
 		return nil, status.Error(codes.FailedPrecondition, "the volume is published")
-	case size-v.Size > d.free(v.Parameters):
-		return nil, status.Error(codes.OutOfRange, "the pool is too small")
 	}
-	if err := os.Truncate(d.data(req.GetVolumeId()), size); err != nil {
+	if err := d.grow(req.GetVolumeId(), req.GetCapacityRange()); err != nil {
 		return nil, err
 	}
+	return &pb.ControllerExpandVolumeResponse{CapacityBytes: v.Size, NodeExpansionRequired: true}, nil
+}
+
+func (d *driver) grow(id string, to *pb.CapacityRange) error {
+	v := d.Volumes[id]
+	size := max(v.Size, d.capped(roundUp(to.GetRequiredBytes())))
+	if size-v.Size > d.free(v.Parameters) {
+		return status.Error(codes.OutOfRange, "the pool is too small")
+	}
+	if err := os.Truncate(d.data(id), size); err != nil {
+		return err
+	}
 	v.Size = size
-	return &pb.ControllerExpandVolumeResponse{CapacityBytes: size, NodeExpansionRequired: true}, nil
+	return nil
 }

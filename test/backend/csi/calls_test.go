@@ -154,7 +154,7 @@ func TestEachCallGetsItsSecretAndNoSecretGetsOut(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, csitest.Options{})
 	spec := volume.Spec{MountOptions: volume.MountOptions{"commit=31337"}, Parameters: map[string]string{"pool": "ssd", "csi.storage.k8s.io/fstype": "ext4"}}
-	for _, purpose := range []string{"provisioner", "controller-publish", "node-stage", "node-publish", "controller-expand"} {
+	for _, purpose := range []string{"provisioner", "controller-publish", "node-stage", "node-publish", "controller-expand", "node-expand", "snapshotter"} {
 		spec.Parameters["csi.storage.k8s.io/"+purpose+"-secret-name"] = purpose
 		spec.Parameters["csi.storage.k8s.io/"+purpose+"-secret-namespace"] = "storage"
 	}
@@ -182,11 +182,13 @@ func TestEachCallGetsItsSecretAndNoSecretGetsOut(t *testing.T) {
 
 	got := r.backend.State().Secrets
 	for purpose, methods := range map[string][]string{
-		"provisioner":        {"CreateVolume", "DeleteVolume", "CreateSnapshot", "DeleteSnapshot"},
+		"provisioner":        {"CreateVolume", "DeleteVolume"},
+		"snapshotter":        {"CreateSnapshot", "DeleteSnapshot"},
 		"controller-publish": {"ControllerPublishVolume", "ControllerUnpublishVolume"},
 		"node-stage":         {"NodeStageVolume"},
 		"node-publish":       {"NodePublishVolume"},
-		"controller-expand":  {"ControllerExpandVolume", "NodeExpandVolume"},
+		"controller-expand":  {"ControllerExpandVolume"},
+		"node-expand":        {"NodeExpandVolume"},
 	} {
 		for _, method := range methods {
 			want(t, "the secret of "+method, got[method]["password"], password+"storage/"+purpose)

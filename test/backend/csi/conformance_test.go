@@ -40,6 +40,7 @@ func TestConformance(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			options.OddCapabilities, options.PageSize = true, 1
+			options.NodeExpansion = name == "neither"
 			backend := csitest.New(t, options)
 			conform(t, csi.Config{Endpoint: backend.Start("node-1").Endpoint}, "")
 			backend.RequireEmpty()

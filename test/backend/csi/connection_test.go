@@ -107,6 +107,13 @@ func TestHealthComesFromProbe(t *testing.T) {
 		must(t, err)
 		return result.Plugins[0]
 	}
+	nodeCheck := func(p *csi.Plugin) volume.CheckStatus {
+		result, err := p.CheckNode(t.Context(), volume.CheckNodeRequest{Dir: r.root})
+		must(t, err)
+		last := result.Checks[len(result.Checks)-1]
+		want(t, "the last check", last.Name, "CSI driver csi")
+		return last.Status
+	}
 	want(t, "healthy with no ready field", health().Healthy, true)
 	r.backend.SetOptions(csitest.Options{NotReady: true})
 	if got := health(); got.Healthy || !strings.Contains(got.Error, "not ready") {
@@ -114,7 +121,12 @@ func TestHealthComesFromProbe(t *testing.T) {
 	}
 	r.driver.Kill()
 	want(t, "healthy when down", health().Healthy, false)
-	checks, err := r.plugin.CheckNode(t.Context(), volume.CheckNodeRequest{})
-	must(t, err)
-	want(t, "the node check", checks.Checks[len(checks.Checks)-1].Status, volume.CheckFailed)
+	want(t, "the node check when down", nodeCheck(r.plugin), volume.CheckFailed)
+
+	// With no agent, doctor asks a plugin that has had no Init.
+	want(t, "a fresh node check when down", nodeCheck(csi.New(r.config)), volume.CheckFailed)
+	want(t, "the node check with no endpoint", nodeCheck(csi.New(csi.Config{})), volume.CheckFailed)
+	r.backend.SetOptions(csitest.Options{})
+	r.driver.Restart()
+	want(t, "a fresh node check", nodeCheck(csi.New(r.config)), volume.CheckOK)
 }

@@ -183,3 +183,30 @@ func TestAnEmptyReplyIsNoVolume(t *testing.T) {
 	wantError(t, r.interrupt("CreateVolume", csistate.Pretend, actions["create"]), volume.ErrUnavailable, "no volume id")
 	r.destroy("new")
 }
+
+func TestATemplateGetsTheVolumesNames(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, csitest.Options{})
+	v := r.create("db", volume.Spec{Parameters: map[string]string{"pool": "${pvc.metadata.name}"}})
+	sent := r.backend.State().Volumes[v.Handle].Parameters
+	want(t, "the names", sent["csi.storage.k8s.io/pvc/name"]+" "+sent["csi.storage.k8s.io/pv/name"], "db berth-"+v.ID)
+	r.destroy("db")
+}
+
+func TestAnUnfitVolumeIsDeletedUnlessItIsAnothers(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, csitest.Options{MaxSize: size})
+	r.furnish()
+	large := provision(manager.ProvisionRequest{Name: "new", Size: 2 * size})
+	wantError(t, large(t.Context(), r.Manager), volume.ErrUnsupported, "asked for")
+	r.wantAgreement()
+	holds(1, 1)(r)
+
+	r.backend.SetOptions(csitest.Options{Answer: r.get("db").Handle})
+	for _, do := range []action{large, actions["create"], actions["clone"], actions["restore"]} {
+		wantError(t, do(t.Context(), r.Manager), nil, "")
+		r.wantAgreement()
+		holds(1, 1)(r)
+	}
+	r.dismantle()
+}

@@ -308,3 +308,40 @@ func TestANewPathRootWaitsForTheRelease(t *testing.T) {
 	r.wantReleased()
 	r.dismantle()
 }
+
+func TestGrowthByTheNodeServiceAlone(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, csitest.Options{NoAttach: true})
+	r.do("create raw")
+	options := csitest.Options{NoController: true, NodeExpansion: true}
+	r.backend.SetOptions(options)
+	r.open()
+	expand := func(to int64) error {
+		return errorOf(r.Expand(t.Context(), manager.ExpandRequest{Volume: "new", Size: to}))
+	}
+	sizes := func() [2]int64 { v := r.get("new"); return [2]int64{v.Size, v.PendingSize} }
+
+	must(t, expand(2*size))
+	r.wantReleased()
+	r.do("mount raw")
+	rawSize(2 * size)(r)
+	must(t, expand(3*size-1))
+	rawSize(3 * size)(r)
+	wantError(t, expand(2<<40), volume.ErrInvalid, "the pool is too small")
+	want(t, "the size and the pending size after a refusal", sizes(), [2]int64{3 * size, 0})
+
+	// The driver says that all is well, but has no more to give.
+	options.MaxSize = 3 * size
+	r.backend.SetOptions(options)
+	wantError(t, expand(4*size), volume.ErrUnavailable, "gave")
+	want(t, "the size and the pending size", sizes(), [2]int64{3 * size, 4 * size})
+	r.do("unmount raw")
+	wantError(t, expand(4*size), volume.ErrUnavailable, "gave")
+	r.backend.SetOptions(csitest.Options{NoController: true, NodeExpansion: true})
+	r.recover()
+	r.do("mount raw")
+	rawSize(4 * size)(r)
+	want(t, "the size and the pending size in the end", sizes(), [2]int64{4 * size, 0})
+	r.do("unmount raw")
+	r.wantReleased()
+}

@@ -46,6 +46,12 @@ type Options struct {
 	NotReady bool
 	// OfflineExpansion grows only volumes that no node has.
 	OfflineExpansion bool
+	// NodeExpansion leaves all growth to the node service.
+	NodeExpansion bool
+	// MaxSize, if set, caps volumes without a word, as a faulty driver might.
+	MaxSize int64
+	// Answer, if set, is the volume that CreateVolume returns in place of a new one.
+	Answer string
 	// Directories makes each volume a directory of the host's own filesystem.
 	Directories bool
 	// WantsTarget expects the caller to make the target path.
