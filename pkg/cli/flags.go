@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/berth-volumes/berth/pkg/internal/secretref"
 	"github.com/berth-volumes/berth/pkg/manager"
 	"github.com/berth-volumes/berth/pkg/volume"
 	"github.com/berth-volumes/berth/util/bytesize"
@@ -37,6 +38,18 @@ func operands(cmd *cobra.Command, args []string) error {
 		}
 	}
 	return nil
+}
+
+// refuseEmpty fails for a text flag that was given no text, as by an unset shell
+// variable. Taken for absent, --clone would make a blank volume, and --name
+// would release every claim.
+func refuseEmpty(flags *pflag.FlagSet) (err error) {
+	flags.Visit(func(flag *pflag.Flag) {
+		if flag.Value.Type() == "string" && flag.Value.String() == "" {
+			err = fmt.Errorf("--%s is empty", flag.Name)
+		}
+	})
+	return err
 }
 
 // optional returns the argument that may have been left out.
@@ -127,27 +140,10 @@ func volumeFlags(flags *pflag.FlagSet, class, plugin *string, o *manager.Options
 		return nil
 	})
 	flags.Func("secret", "use the stored secret `[PURPOSE=]NAME` (repeatable)", func(text string) error {
-		return setSecret(&o.Secrets, text)
+		if purpose, ref, single := strings.Cut(text, "="); single {
+			return secretref.Set(&o.Secrets, purpose, ref)
+		}
+		return secretref.Set(&o.Secrets, "", text)
 	})
 	directoryFlags(flags, &o.SubPath, &o.Owner, &o.Mode)
-}
-
-func setSecret(refs *volume.SecretRefs, text string) error {
-	purposes := map[string]*string{
-		"provision": &refs.Provision, "attach": &refs.Attach, "stage": &refs.Stage, "publish": &refs.Publish, "expand": &refs.Expand,
-	}
-	purpose, ref, single := strings.Cut(text, "=")
-	switch {
-	case !single:
-		for _, to := range purposes {
-			if *to == "" {
-				*to = text
-			}
-		}
-	case purposes[purpose] == nil:
-		return errors.New("give a stored secret's name, alone or after provision=, attach=, stage=, publish= or expand=")
-	default:
-		*purposes[purpose] = ref
-	}
-	return nil
 }

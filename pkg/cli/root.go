@@ -27,6 +27,7 @@ type app struct {
 	configPath string
 	timeout    time.Duration
 	json       bool
+	debug      bool
 	// log is nil without --debug.
 	log *slog.Logger
 	// parsed says that the arguments were well formed.
@@ -55,10 +56,15 @@ func (a *app) rootCommand() *cobra.Command {
 		return err
 	})
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
-		if err := cmp.Or(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups()); err != nil {
+		if err := cmp.Or(cmd.ValidateRequiredFlags(), refuseEmpty(cmd.Flags())); err != nil {
 			return err
 		}
 		a.parsed = true
+		if a.debug {
+			if err := a.logSteps(); err != nil {
+				return err
+			}
+		}
 		return a.readEnvironment()
 	}
 	a.globalFlags(root)
@@ -97,9 +103,7 @@ func (a *app) globalFlags(root *cobra.Command) {
 		}
 		return nil
 	})
-	flags.BoolFunc("debug", "log each step to standard error, if no agent does the work", func(string) error {
-		return a.debug()
-	})
+	flags.BoolVar(&a.debug, "debug", false, "log each step to standard error, if no agent does the work")
 }
 
 // readEnvironment fills in the global options that no flag gave.

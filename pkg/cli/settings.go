@@ -89,7 +89,11 @@ func resolver(dir secretdir.Dir) volume.SecretResolver {
 	}
 }
 
-func (a *app) debug() error {
+// logSteps logs at level 1 to standard error, unless the agent's -v has set a level.
+func (a *app) logSteps() error {
 	a.log = slog.New(gloghandler.New())
-	return errors.Join(flag.Set("logtostderr", "true"), flag.Set("v", "1"))
+	if flag.Lookup("v").Value.String() != "0" {
+		return nil
+	}
+	return errors.Join(logTo(""), flag.Set("v", "1"))
 }

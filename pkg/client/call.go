@@ -113,7 +113,9 @@ func (c *Client) explain(ctx context.Context, err error) error {
 	switch {
 	case ctx.Err() != nil:
 		return fmt.Errorf("waiting for the agent at %s: %w", c.address, ctx.Err())
-	case dialing && (errors.Is(err, syscall.ENOENT) || errors.Is(err, syscall.ECONNREFUSED)):
+	case dialing && (errors.Is(err, syscall.ENOENT) || errors.Is(err, syscall.ECONNREFUSED)),
+		// No socket can be under a file, or at a path that is too long for one.
+		dialing && op.Net == "unix" && (errors.Is(err, syscall.ENOTDIR) || errors.Is(err, syscall.EINVAL)):
 		return volume.Errorf(ErrNoAgent, "no agent is listening at %s: start `berth agent`", c.address)
 	case dialing && errors.Is(err, syscall.EACCES):
 		return fmt.Errorf("cannot use the agent's socket %s: %w: run as root", c.address, syscall.EACCES)

@@ -50,14 +50,14 @@ func TestReloadAppliesChangesAndKeepsUnchangedPlugins(t *testing.T) {
 func TestBadReloadKeepsAllOfTheOldConfiguration(t *testing.T) {
 	n := newNode(t, "classes: {small: {plugin: loop, size: 16Mi}}")
 	agent := n.StartAgent()
-	precious := n.Write("precious", "not a socket")
+	precious := n.Write("precious.sock", "not a socket")
 	for config, cause := range map[string]string{
 		"classes: [": "YAML",
 		"clases: {}": "clases",
 		"cluster: {etcd: {endpoints: ['unix://$DIR/etcd.sock']}}": "cluster cannot change",
-		"node: renamed":                  "restart",
-		"secrets: {dir: /elsewhere}":     "restart",
-		"serve: {docker: $DIR/precious}": "not a socket",
+		"node: renamed":                       "restart",
+		"secrets: {dir: /elsewhere}":          "restart",
+		"serve: {docker: $DIR/precious.sock}": "not a socket",
 		"serve: {tcp: {address: '127.0.0.1:0', cert: none, key: none, tokenFile: none}}": "serve.tcp",
 		"plugins: {nas: {type: csi, endpoint: nowhere}}\nserve: {docker: $DIR/new.sock}": "endpoint",
 	} {

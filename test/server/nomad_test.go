@@ -1,15 +1,19 @@
 package server
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"slices"
 	"testing"
 	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
 
+	"github.com/berth-volumes/berth/pkg/manager"
+	"github.com/berth-volumes/berth/pkg/volume"
 	"github.com/berth-volumes/berth/test/internal/agentproc"
 	"github.com/berth-volumes/berth/test/internal/testenv"
 )
@@ -109,6 +113,20 @@ func TestNomadRegisterDeregister(t *testing.T) {
 	wantData(t, mount(t, a, "old", "web", false), "kept")
 	unmount(t, a, "web")
 	check(t, volumes.Deregister("old", false, nil))
+}
+
+func TestNomadRegisterFormatsOnlyWhatIsBlank(t *testing.T) {
+	a, c := startNomad(t, config)
+	raw := spec("raw", "loop")
+	raw.ExternalID = a.Image("raw.img")
+	contents := append(make([]byte, size-1), 1) // no signature, and yet not blank
+	check(t, os.WriteFile(raw.ExternalID, contents, 0o600))
+	_, err := c.CSIVolumes().Register(raw, nil)
+	check(t, err)
+	_, err = a.SetUp(t.Context(), manager.SetUpRequest{Volume: "raw", Workload: "web"})
+	if now, _ := os.ReadFile(raw.ExternalID); !errors.Is(err, volume.ErrNeedsRepair) || !bytes.Equal(now, contents) {
+		t.Errorf("want the mount refused (%v) and the image as it was", err)
+	}
 }
 
 func TestNomadLists(t *testing.T) {

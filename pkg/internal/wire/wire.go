@@ -42,7 +42,7 @@ var classes = map[string]error{
 	"fenced":            volume.ErrFenced,
 	"no-space":          volume.ErrNoSpace,
 	"no-effect":         volume.ErrNoEffect,
-	"canceled":          context.Canceled,
+	"cancelled":         context.Canceled,
 	"deadline-exceeded": context.DeadlineExceeded,
 }
 

@@ -243,7 +243,7 @@ components:
           items: {type: string}
           description: >-
             Those that apply of invalid, not-found, conflict, in-use, unsupported, unavailable, needs-repair,
-            fenced, no-space, no-effect, canceled and deadline-exceeded.
+            fenced, no-space, no-effect, cancelled and deadline-exceeded.
         result: {type: object, description: 'What the call did before it failed, in the form of its usual result.'}
     NodeResult:
       type: object
@@ -549,6 +549,8 @@ components:
         stage: {type: string}
         publish: {type: string}
         expand: {type: string}
+        snapshot: {type: string, description: 'For a CSI driver that needs another than provision.'}
+        expand_node: {type: string, description: 'For a CSI driver that needs another than expand.'}
     Owner:
       type: object
       required: [uid, gid]

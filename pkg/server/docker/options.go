@@ -1,13 +1,13 @@
 package docker
 
 import (
-	"cmp"
 	"errors"
 	"maps"
 	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/berth-volumes/berth/pkg/internal/secretref"
 	"github.com/berth-volumes/berth/pkg/manager"
 	"github.com/berth-volumes/berth/pkg/volume"
 	"github.com/berth-volumes/berth/util/bytesize"
@@ -45,6 +45,9 @@ func parseOptions(options map[string]string) (manager.ProvisionRequest, error) {
 var spelling = strings.NewReplacer("-", "", "_", "")
 
 func setOption(req *manager.ProvisionRequest, key, value string) (err error) {
+	if value == "" && slices.Contains([]string{"class", "plugin", "fs", "subpath", "fromsnapshot", "clone"}, key) {
+		return errors.New("it is empty: give it a value, or leave it out") // as from an unset variable
+	}
 	switch key {
 	case "size":
 		req.Size, err = bytesize.Parse(value)
@@ -86,25 +89,15 @@ func setOption(req *manager.ProvisionRequest, key, value string) (err error) {
 		req.Mode = new(uint32)
 		*req.Mode, err = fileperm.ParseMode(value)
 	case "secret":
-		refs := &req.Secrets
-		for _, ref := range []*string{&refs.Provision, &refs.Attach, &refs.Stage, &refs.Publish, &refs.Expand} {
-			*ref = cmp.Or(*ref, value)
-		}
-	case "secret.provision":
-		req.Secrets.Provision = value
-	case "secret.attach":
-		req.Secrets.Attach = value
-	case "secret.stage":
-		req.Secrets.Stage = value
-	case "secret.publish":
-		req.Secrets.Publish = value
-	case "secret.expand":
-		req.Secrets.Expand = value
+		return secretref.Set(&req.Secrets, "", value)
 	case "fromsnapshot":
 		req.FromSnapshot = value
 	case "clone":
 		req.Clone = value
 	default:
+		if purpose, ok := strings.CutPrefix(key, "secret."); ok {
+			return secretref.Set(&req.Secrets, purpose, value)
+		}
 		return errUnknownOption
 	}
 	return err

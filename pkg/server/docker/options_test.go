@@ -27,7 +27,7 @@ func TestOptions(t *testing.T) {
 				Parameters:   map[string]string{"pool": "ssd", "x": "a=b", "csi.example/Features": "layering,exclusive-lock"},
 				MountOptions: []string{"noatime", `context="a:b:c1,c2"`},
 				MkfsOptions:  []string{"-m", "0"},
-				Secrets:      volume.SecretRefs{Provision: "ceph-user", Attach: "ceph-user", Stage: "node", Publish: "ceph-user", Expand: "ceph-user"},
+				Secrets:      volume.SecretRefs{Provision: "ceph-user", Snapshot: "ceph-user", ExpandNode: "ceph-user", Attach: "ceph-user", Stage: "node", Publish: "ceph-user", Expand: "ceph-user"},
 			},
 		},
 	}
@@ -47,6 +47,9 @@ func TestBadOptions(t *testing.T) {
 		"true or false":  {"block": "maybe"},
 		`"owner"`:        {"owner": "postgres"},
 		`"mode"`:         {"mode": "999"},
+		"it is empty":    {"from-snapshot": ""},
+		"name is empty":  {"secret": ""},
+		"purpose is":     {"secret.mount": "login"},
 		"access mode":    {"access": "all"},
 	} {
 		_, err := parseOptions(options)

@@ -67,6 +67,8 @@ func (s *server) provision(ctx context.Context, spec volumeSpec, options manager
 		Plugin:  spec.PluginID,
 		Size:    cmp.Or(spec.RequestedCapacityMin, spec.RequestedCapacityMax),
 		Options: options,
+		// Under Nomad, creating a deregistered volume again finds its data.
+		CheckBackend: true,
 	}
 	err := s.checkPlace(ctx, spec)
 	if err == nil && spec.CloneID != "" {

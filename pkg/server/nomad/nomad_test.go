@@ -92,3 +92,21 @@ func FuzzPagesCoverEverythingOnce(f *testing.F) {
 		}
 	})
 }
+
+func TestCreateMakesNoBlankTwin(t *testing.T) {
+	f := start(t)
+	f.create(200, "hunter2", 1)
+	f.want(200, "DELETE", "volume/csi/db", "")
+	reply := f.send("PUT", "volume/csi/db/create", db("hunter2", 1))
+	if reply.Code != 409 || !strings.Contains(reply.Body.String(), "berth import db") || len(f.backend.Handles()) != 2 {
+		t.Errorf("got %d %s, and the backend has %v", reply.Code, reply.Body, f.backend.Handles())
+	}
+}
+
+func TestDeleteDoesNotGuessBetweenAnIDAndAnExternalID(t *testing.T) {
+	f := start(t)
+	f.want(200, "PUT", "volumes", `{"Volumes": [{"ID": "db", "ExternalID": "old"}]}`)
+	f.want(200, "PUT", "volume/csi/old/create", `{"Volumes": [{"ID": "old", "RequestedCapacityMin": 1073741824}]}`)
+	f.want(409, "DELETE", "volume/csi/old/delete", "")
+	f.want(200, "GET", "volume/csi/old", "")
+}

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/berth-volumes/berth/pkg/internal/secretref"
 	"github.com/berth-volumes/berth/pkg/manager"
 	"github.com/berth-volumes/berth/pkg/volume"
 )
@@ -59,7 +60,10 @@ func (s *server) add(ctx context.Context, name string, secret volume.Secret, rec
 			return manager.Volume{}, err
 		}
 	}
-	refs := volume.SecretRefs{Provision: ref, Attach: ref, Stage: ref, Publish: ref, Expand: ref}
+	var refs volume.SecretRefs
+	if err := secretref.Set(&refs, "", ref); err != nil {
+		return manager.Volume{}, err
+	}
 	var old map[string]string
 	if ref == existing.Secrets.Provision {
 		if old, err = s.secrets.Get(ref); err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -151,7 +155,12 @@ func (s *server) inUse(ctx context.Context, ref string) (bool, error) {
 		return false, nil
 	}
 	needs := func(state manager.State, refs volume.SecretRefs) bool {
-		return state == manager.StateDamaged || slices.Contains([]string{refs.Provision, refs.Attach, refs.Stage, refs.Publish, refs.Expand}, ref)
+		for _, named := range secretref.ByPurpose(&refs) {
+			if *named == ref {
+				return true
+			}
+		}
+		return state == manager.StateDamaged
 	}
 	volumes, err := s.m.List(ctx, manager.ListRequest{})
 	if err != nil {

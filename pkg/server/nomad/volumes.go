@@ -143,22 +143,19 @@ func (s *server) volume(ctx context.Context, id string) (manager.Volume, error) 
 }
 
 // volumeName reads an id where Nomad's users give either a volume's ID or its
-// ExternalID. The ID wins. Anything unknown is returned as it is.
+// ExternalID. Anything unknown is returned as it is.
 func (s *server) volumeName(ctx context.Context, plugin, id string) (string, error) {
-	if _, err := s.volume(ctx, id); !errors.Is(err, volume.ErrNotFound) {
-		return id, err
-	}
 	all, err := s.m.List(ctx, manager.ListRequest{Plugin: plugin})
 	if err != nil {
 		return "", err
 	}
-	switch found := slices.DeleteFunc(all.Volumes, func(v manager.Volume) bool { return v.Handle != id }); len(found) {
+	switch found := slices.DeleteFunc(all.Volumes, func(v manager.Volume) bool { return v.Name != id && v.Handle != id }); len(found) {
 	case 0:
 		return id, nil
 	case 1:
 		return found[0].Name, nil
 	default:
-		return "", volume.Errorf(volume.ErrConflict, "volumes %s and %s both have the external ID %q: give the volume's ID", found[0].Name, found[1].Name, id)
+		return "", volume.Errorf(volume.ErrConflict, "%q is the ID or the external ID of both %s and %s: give the volume's other one, or use the berth command", id, found[0].Name, found[1].Name)
 	}
 }
 

@@ -32,8 +32,9 @@ type TCP struct {
 // Check refuses what cannot work, and a TCP listener that would be open to
 // anyone. It reads no file.
 func (s Serve) Check() error {
-	if s.Docker != "" && !filepath.IsAbs(s.Docker) {
-		return volume.Errorf(volume.ErrInvalid, "serve.docker %q is not an absolute path, such as /run/docker/plugins/berth.sock", s.Docker)
+	// Docker looks only for that ending, and "false" must not become a socket.
+	if s.Docker != "" && (!filepath.IsAbs(s.Docker) || filepath.Ext(s.Docker) != ".sock") {
+		return volume.Errorf(volume.ErrInvalid, "serve.docker must be a path that ends in .sock, such as /run/docker/plugins/berth.sock: leave it out for none")
 	}
 	tcp := s.TCP
 	if tcp == (TCP{}) {

@@ -128,6 +128,7 @@ func TestRefusals(t *testing.T) {
 		class + "access: rw":               "unknown access mode",
 		"classes:\n  c: {plugin: ceph}":    "line 2: classes.c: set plugin to one of loop",
 		"defaultClass: fast":               `line 1: defaultClass: there is no class "fast"`,
+		"serve: {docker: false}":           "ends in .sock",
 		"serve: {tcp: {address: ':7460'}}": "needs TLS",
 		strings.Repeat("#\n", maxSize):     "larger than 1 MiB",
 	} {

@@ -18,6 +18,9 @@ const defaultClassAnnotation = "storageclass.kubernetes.io/is-default-class"
 // credentialOption matches the mount options whose values are not printed.
 var credentialOption = regexp.MustCompile(`(?i)^[^=]*(pass|pwd|secret|key|token|cred|auth)[^=]*=`)
 
+// volumeTemplates takes out the templates that the csi plugin fills in itself.
+var volumeTemplates = strings.NewReplacer("${pv.name}", "", "${pvc.name}", "")
+
 // config is the part of the configuration file that StorageClasses become.
 type config struct {
 	Plugins      map[string]pluginConfig `yaml:"plugins,omitempty"`
@@ -80,7 +83,7 @@ func (im *importer) convertClass(class storageClass, c *config, item *Item) erro
 		switch value := class.Parameters[name]; {
 		case strings.EqualFold(name, "fsType"), name == "csi.storage.k8s.io/fstype":
 			converted.FS = value
-		case strings.Contains(value, "${"):
+		case strings.HasPrefix(name, "csi.storage.k8s.io/") && strings.Contains(volumeTemplates.Replace(value), "${"):
 			item.warn("its parameter %s is a template that Kubernetes fills in: replace it with a fixed value", name)
 			fallthrough
 		default:

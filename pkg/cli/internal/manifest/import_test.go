@@ -46,6 +46,23 @@ func TestImportTranslatesEachSource(t *testing.T) {
 	}
 }
 
+func TestEachHalfOfGrowthKeepsItsSecret(t *testing.T) {
+	n := newNode(t)
+	n.importText(`
+kind: PersistentVolume
+metadata: {name: vault}
+spec:
+  csi:
+    driver: nas.example.com
+    volumeHandle: vault
+    controllerExpandSecretRef: {name: admin, namespace: storage}
+    nodeExpandSecretRef: {name: luks, namespace: shop}
+`)
+	if got, want := n.asked("vault").Secrets, (volume.SecretRefs{Expand: "storage/admin", ExpandNode: "shop/luks"}); got != want {
+		t.Errorf("got %+v, want %+v", got, want)
+	}
+}
+
 func TestRBDDefaults(t *testing.T) {
 	n := newNode(t)
 	wantResults(t, n.importText(pv("a", "rbd: {image: disk}")), "imported:a")
@@ -234,6 +251,21 @@ defaultClass: fast
 `
 	if got != want {
 		t.Errorf("got\n%swant\n%s", got, want)
+	}
+}
+
+func TestOnlyTemplatesThatNeedKubernetesGetAWarning(t *testing.T) {
+	warnings := newNode(t, "nas=nas.example.com").importText(`
+kind: StorageClass
+metadata: {name: share}
+provisioner: nas.example.com
+parameters:
+  subDir: ${pvc.metadata.name}
+  csi.storage.k8s.io/node-stage-secret-name: ${pvc.name}
+  csi.storage.k8s.io/node-stage-secret-namespace: ${pvc.namespace}
+`).Items[0].Warnings
+	if len(warnings) != 1 || !strings.Contains(warnings[0], "secret-namespace") {
+		t.Errorf("warnings are %q", warnings)
 	}
 }
 

@@ -87,16 +87,14 @@ func (p *plan) fromCSI(csi *csiSource) (source, error) {
 	if csi.Driver == "" || csi.VolumeHandle == "" {
 		return source{}, errors.New("its csi source needs a driver and a volumeHandle")
 	}
-	if csi.ExpandSecret.Name != "" && csi.NodeExpandSecret.Name != "" && csi.ExpandSecret != csi.NodeExpandSecret {
-		p.item.warn("its nodeExpandSecretRef is not used: both steps of an expansion get its controllerExpandSecretRef")
-	}
 	p.request.Handle, p.request.FS, p.request.Context = csi.VolumeHandle, csi.FSType, csi.Attributes
 	p.request.Secrets = volume.SecretRefs{
-		Provision: p.use(p.provisionSecret),
-		Attach:    p.use(csi.AttachSecret),
-		Stage:     p.use(csi.StageSecret),
-		Publish:   p.use(csi.PublishSecret),
-		Expand:    p.use(cmp.Or(csi.ExpandSecret, csi.NodeExpandSecret)),
+		Provision:  p.use(p.provisionSecret),
+		Attach:     p.use(csi.AttachSecret),
+		Stage:      p.use(csi.StageSecret),
+		Publish:    p.use(csi.PublishSecret),
+		Expand:     p.use(csi.ExpandSecret),
+		ExpandNode: p.use(csi.NodeExpandSecret),
 	}
 	return source{csi.Driver, csi.ReadOnly}, checkFields("spec.csi", csi.Unknown)
 }
