@@ -21,7 +21,7 @@ import (
 const config = `
 node: %s
 plugins: {nas: {type: csi, endpoint: %q, controllerEndpoint: %q}}
-cluster: {etcd: {endpoints: [%q], timeout: 1m}}
+cluster: {etcd: {endpoints: [%q], timeout: 1m, lease: 5s}}
 `
 
 var check = berthcmd.Check

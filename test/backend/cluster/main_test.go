@@ -1,0 +1,54 @@
+//go:build backends && ceph
+
+// Package cluster_test runs several nodes, each a berth program with a root of
+// its own, on a real etcd and on real Ceph or the CSI test driver.
+package cluster_test
+
+import (
+	"flag"
+	"os"
+	"sync"
+	"testing"
+
+	"github.com/berth-volumes/berth/test/internal/agentproc"
+	"github.com/berth-volumes/berth/test/internal/berthcmd"
+	"github.com/berth-volumes/berth/test/internal/rig"
+	"github.com/berth-volumes/berth/test/internal/testenv"
+)
+
+var (
+	check      = berthcmd.Check
+	wantText   = berthcmd.WantText
+	putData    = berthcmd.PutData
+	wantData   = berthcmd.WantData
+	eventually = testenv.Eventually
+)
+
+// ceph is started by the first test that needs it.
+var ceph struct {
+	sync.Once
+	*rig.Ceph
+	err error
+}
+
+func TestMain(m *testing.M) {
+	// The tests spend much of their time waiting out timeouts and leases.
+	_ = flag.Set("test.parallel", "6") // the command line is parsed later, and wins
+	os.Exit(rig.Run(func() int {
+		defer func() {
+			if ceph.Ceph != nil {
+				ceph.Stop()
+			}
+		}()
+		return m.Run()
+	}, agentproc.FetchModules))
+}
+
+func sharedCeph(t *testing.T) *rig.Ceph {
+	t.Helper()
+	testenv.RequireRoot(t)
+	testenv.RequireTools(t, "ceph-mon", "ceph-osd", "rbd")
+	ceph.Do(func() { ceph.Ceph, ceph.err = rig.StartCeph(rig.CephConfig{}) })
+	check(t, ceph.err)
+	return ceph.Ceph
+}
