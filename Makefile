@@ -17,6 +17,10 @@ TEST_AS_ROOT = $(GO) test -count=1 -exec '$(SUDO) env "BERTH_TEST_BINARY=$(CURDI
 UNIT = $$($(GO) list ./... | grep -Ev '/berth/(test|docs)/')
 SUITE ?= $(notdir $(wildcard test/backend/*))
 BENCH ?= .
+CUTS ?= 100
+SEED ?= 1
+FUZZ ?= .
+FUZZTIME ?= 10s
 LINTER := .cache/bin/golangci-lint
 
 .PHONY: build dist demo test test-backends lint linter bench clean
@@ -48,6 +52,19 @@ test-backends:
 	@$(MAKE) --no-print-directory build
 	$(GO) test -tags "$(TAGS)" ./plugins/...
 	$(TEST_AS_ROOT) -p 1 -timeout 20m -tags "backends,$(TAGS)" $(SUITE:%=./test/backend/%/...)
+
+# Many more power cuts than test-backends makes. CUTS=N and SEED=N pick them.
+test-power:
+	@hack/deps.sh demo test power
+	$(TEST_AS_ROOT) -v -timeout 0 -tags "backends,$(TAGS)" ./test/backend/power -cuts $(CUTS) -seed $(SEED)
+
+# Each fuzz test in turn, for FUZZTIME. FUZZ=REGEXP picks by "DIRECTORY NAME".
+fuzz:
+	@grep -rEo --include='*_test.go' '^func Fuzz\w+' pkg plugins util | sed -E 's|/[^/]*:func | |' | sort | grep -E '$(FUZZ)' | \
+		while read -r dir name; do \
+			echo "== $$dir $$name"; \
+			$(GO) test -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) ./$$dir || exit; \
+		done
 
 # Once with every build tag and once with none, so that no file is left out.
 lint: linter
