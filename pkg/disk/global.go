@@ -234,6 +234,10 @@ func (Mounter) UnmountDevice(ctx context.Context, req volume.UnmountDeviceReques
 	if req.Device.Number != 0 {
 		global.Device = req.Device
 	}
+	if req.Volume.Block {
+		// As a filesystem's unmount does. A dead or fenced device must still go.
+		_ = flushDevice(global.Device)
+	}
 	if err := awaitExclusive(ctx, global.Device); !errors.Is(err, volume.ErrNotFound) {
 		return err
 	}
