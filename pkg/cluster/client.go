@@ -89,22 +89,36 @@ func (e *Etcd) connect(ctx context.Context) (*clientv3.Client, error) {
 	return client, nil
 }
 
-// discard ends a client that etcd refuses, so that the next one reads the
-// password anew.
+// discard retires a client that etcd refuses, so that the next one reads the
+// password anew. Requests that are under way on it have time to end.
 func (e *Etcd) discard(client *clientv3.Client) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if client != nil && e.client == client {
 		e.client = nil
-		_ = client.Close()
+		time.AfterFunc(e.config.Timeout, func() { _ = client.Close() })
 	}
 }
 
 // Like every failure to reach etcd, these leave mounted volumes working.
 var (
 	errNoPassword = volume.Errorf(volume.ErrUnavailable, "no password for etcd")
-	refusals      = []error{rpctypes.ErrAuthFailed, rpctypes.ErrPermissionDenied, rpctypes.ErrUserEmpty, rpctypes.ErrInvalidAuthToken}
+	refusals      = []error{rpctypes.ErrAuthFailed, rpctypes.ErrPermissionDenied, rpctypes.ErrUserEmpty, errStaleToken}
 )
+
+// errStaleToken says that etcd has turned a request away unread, as it no longer
+// knows the client's token.
+var errStaleToken = errors.New("the sign-in has expired")
+
+// noRenewal hides a stale token from etcd's client. That would sign in again
+// with the token attached, which etcd 3.4 refuses, and so on without end.
+func noRenewal(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
+	err := invoke(ctx, method, request, reply, conn, options...)
+	if errors.Is(rpctypes.Error(err), rpctypes.ErrInvalidAuthToken) {
+		return errStaleToken
+	}
+	return err
+}
 
 func (e *Etcd) dial(ctx context.Context) (*clientv3.Client, error) {
 	config := clientv3.Config{
@@ -116,7 +130,7 @@ func (e *Etcd) dial(ctx context.Context) (*clientv3.Client, error) {
 				Backoff:           backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: time.Second},
 				MinConnectTimeout: e.config.Timeout,
 			}),
-			grpc.WithChainUnaryInterceptor(noteCause),
+			grpc.WithChainUnaryInterceptor(noRenewal, noteCause),
 		},
 	}
 	if e.config.User != "" {
@@ -149,10 +163,16 @@ func request[T any](ctx context.Context, e *Etcd, send func(context.Context, *cl
 	var cause atomic.Pointer[string]
 	bounded, cancel := context.WithTimeout(context.WithValue(ctx, causeKey{}, &cause), e.config.Timeout)
 	defer cancel()
-	client, err := e.connect(bounded)
-	if err == nil {
-		// A member that is cut off from its leader then says so at once.
-		reply, err = send(clientv3.WithRequireLeader(bounded), client)
+	var client *clientv3.Client
+	attempt := func() {
+		if client, err = e.connect(bounded); err == nil {
+			// A member that is cut off from its leader then says so at once.
+			reply, err = send(clientv3.WithRequireLeader(bounded), client)
+		}
+	}
+	if attempt(); errors.Is(err, errStaleToken) {
+		e.discard(client)
+		attempt()
 	}
 	where := strings.Join(e.config.Endpoints, ", ")
 	switch {

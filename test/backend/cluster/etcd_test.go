@@ -105,15 +105,22 @@ func TestPasswordSignIn(t *testing.T) {
 	n.useEtcd(etcd.URL, signIn)
 	n.agent = n.StartAgent("-v=9")
 	n.do("create db --size 16Mi")
-	// A restart of etcd voids the agent's token, and a new password its sign-in.
-	etcd.Kill()
-	etcd.Start()
-	n.insist("mount db --workload w")
+	// A restart of etcd voids every token that it does not replay from its log.
+	restart := func() {
+		admin = dialEtcd(t, clientv3.Config{Endpoints: []string{etcd.URL}, Username: "root", Password: "root"})
+		must(admin.Defragment(ctx, etcd.URL)) // which leaves nothing to replay
+		check(t, admin.Close())
+		etcd.Kill()
+		etcd.Start()
+	}
+	restart()
+	n.do("mount db --workload w")
 	admin = dialEtcd(t, clientv3.Config{Endpoints: []string{etcd.URL}, Username: "root", Password: "root"})
 	must(admin.UserChangePassword(ctx, "berth", next))
 	n.Write("secrets/etcd/password", next)
-	n.insist("unmount db --workload w --wait")
-	n.insist("delete db")
+	restart()
+	n.do("unmount db --workload w --wait")
+	n.do("delete db")
 
 	state, err := os.ReadFile(filepath.Join(n.Root, "state.db"))
 	check(t, err)
