@@ -102,14 +102,15 @@ func (k disk) refresh() error {
 	return k.control(func(fd int) error { return unix.IoctlSetInt(fd, unix.LOOP_SET_CAPACITY, 0) })
 }
 
-// cutOff moves the device past the end of its image, so that all I/O fails.
+// cutOff shrinks the device to no sectors, so that all further I/O fails. A new
+// offset would let a write that is under way succeed, in the wrong place.
 func (k disk) cutOff() error {
 	return k.control(func(fd int) error {
 		info, err := unix.IoctlLoopGetStatus64(fd)
 		if err != nil {
 			return err
 		}
-		info.Offset = poolSize
+		info.Sizelimit = 1
 		return unix.IoctlLoopSetStatus64(fd, info)
 	})
 }
