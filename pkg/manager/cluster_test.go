@@ -100,6 +100,52 @@ func TestTheHolderGrowsAVolumeForAnotherNode(t *testing.T) {
 	}
 }
 
+func TestADeleteThatOvertakesAnotherNodesCreateLeaksNothing(t *testing.T) {
+	for _, noTokenSearch := range []bool{false, true} {
+		w, one, two := startPair(t)
+		w.noTokenSearch = noTokenSearch
+		finish := holdUp(w, "Provision", func() error {
+			_, err := one.Provision(t.Context(), ProvisionRequest{Name: "db", Size: 1 << 20})
+			return err
+		})
+		_, err := two.Delete(t.Context(), DeleteRequest{Volume: "db"})
+		two.must(err)
+		if err := finish(); err == nil || len(w.disks) > 0 {
+			t.Fatalf("the create returned %v, and the backend has %d volumes", err, len(w.disks))
+		}
+	}
+}
+
+func TestAJoinCanBeRepeatedAfterAnyFailedRequest(t *testing.T) {
+	for failAt, done := 1, false; !done; failAt++ {
+		w, member, _ := startPair(t)
+		alone := startNode(t, w, "three", nil)
+		alone.create("db")
+		alone.create("logs")
+		alone.mount("logs", "w")
+		alone.must(alone.Close())
+		config, requests := alone.config, 0
+		config.Cluster = link{member.shared, func() error {
+			if requests++; requests == failAt {
+				return errInjected
+			}
+			return nil
+		}}
+		_, err := Join(t.Context(), config)
+		if done = requests < failAt; !done {
+			wantClass(t, err, volume.ErrUnavailable)
+			_, err = Join(t.Context(), config)
+		}
+		alone.must(err)
+		member.mount("db", "w")
+		wantClass(t, member.tryMount("logs", "w"), volume.ErrConflict)
+		alone.shared = member.shared
+		alone.open()
+		alone.recoverAll()
+		alone.wantState("logs", StateInUse)
+	}
+}
+
 func TestJoinMovesAllOrReportsAClash(t *testing.T) {
 	w, member, _ := startPair(t)
 	member.create("db")

@@ -3,6 +3,7 @@ package manager
 import (
 	"context"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -16,10 +17,15 @@ import (
 // backend. It starts work, and returns once that call is made. Finish lets the
 // call go on, and returns work's error.
 func holdUp(w *world, call string, work func() error) (finish func() error) {
+	return holdUpAt(w, call, false, work)
+}
+
+// holdUpAt is holdUp that can stop the call's answer instead.
+func holdUpAt(w *world, call string, answer bool, work func() error) (finish func() error) {
 	var seen atomic.Bool
 	arrived, proceed, result := make(chan struct{}), make(chan struct{}), make(chan error, 1)
-	w.setFault(func(_ context.Context, made, _ string, _ bool) error {
-		if made == call && !seen.Swap(true) {
+	w.setFault(func(_ context.Context, made, _ string, after bool) error {
+		if made == call && after == answer && !seen.Swap(true) {
 			close(arrived)
 			<-proceed
 		}
@@ -75,6 +81,51 @@ func TestALateFenceDoesNotLeaveADeadHold(t *testing.T) {
 	if lost := one.recoverAll().Lost; len(lost) != 1 {
 		t.Fatalf("the node that the fence hit has lost %+v", lost)
 	}
+}
+
+func (n *node) takeOver(name string) error {
+	_, err := n.SetUp(context.Background(), SetUpRequest{Volume: name, Workload: "new", TakeOver: true})
+	return err
+}
+
+func TestAProbeFromBeforeATakeOverLeadsToNoFormat(t *testing.T) {
+	w, one, two := startPair(t)
+	one.create("db")
+	finish := holdUpAt(w, "Probe", true, func() error { return one.tryMount("db", "old") })
+	two.must(two.takeOver("db"))
+	two.unmount("db", "new")
+	w.takeCalls()
+	one.must(finish()) // it finds that it lost the volume, and asks anew
+	if calls := w.takeCalls(); strings.Contains(calls, "Format") || len(w.violations) > 0 {
+		t.Fatalf("called %q: %v", calls, w.violations)
+	}
+}
+
+func TestAFormatThatATakeOverInterruptedIsNotRedone(t *testing.T) {
+	w, one, two := startPair(t)
+	one.create("db")
+	finish := holdUpAt(w, "Format", true, func() error { return one.tryMount("db", "old") })
+	w.takeCalls()
+	wantClass(t, two.takeOver("db"), volume.ErrNeedsRepair)
+	if calls := w.takeCalls(); strings.Contains(calls, "Format") {
+		t.Errorf("called %q", calls)
+	}
+	w.setFault(failing("Format", false, errInjected))
+	_ = finish() // the fake's fence does not stop a format
+}
+
+func TestTwoRootsWithOneNameDoNotShareAHold(t *testing.T) {
+	w, one, _ := startPair(t)
+	twin := startNode(t, w, "one", one.shared)
+	one.create("db")
+	one.mount("db", "w")
+	err := twin.tryMount("db", "w")
+	if wantClass(t, err, volume.ErrConflict); !strings.Contains(err.Error(), "give each node its own name") {
+		t.Fatal(err)
+	}
+	twin.recoverAll()
+	one.recoverAll()
+	one.wantState("db", StateInUse)
 }
 
 func TestAFenceThatDidNothingCostsTheHolderNothing(t *testing.T) {
