@@ -114,12 +114,23 @@ func (p *Plugin) Fence(ctx context.Context, req volume.FenceRequest) error {
 	// Once before, so that Cinder offers nobody a volume that is being written
 	// to; and once after, for a holder that connected in between.
 	if err := p.ceph.Fence(ctx, target, req); err != nil {
-		return err
+		return c.explainFence(ctx, req.Volume.Handle, err)
 	}
 	if err := c.DeleteAttachment(ctx, req.Attachment.ID); err != nil {
 		return err
 	}
-	return p.ceph.Fence(ctx, target, req)
+	return c.explainFence(ctx, req.Volume.Handle, p.ceph.Fence(ctx, target, req))
+}
+
+// explainFence takes an absent image for a success only if the volume is gone too.
+func (c *cloud) explainFence(ctx context.Context, id string, failure error) error {
+	if !errors.Is(failure, volume.ErrNotFound) {
+		return failure
+	}
+	if _, err := c.Volume(ctx, id); err != nil {
+		return openstack.IgnoreNotFound(err)
+	}
+	return volume.Errorf(volume.ErrInvalid, "cannot fence the holder of Cinder volume %s, as this Ceph cluster lacks its image: check cephMonitors", id)
 }
 
 // makeRoom refuses a volume that has a rival holder, or takes it from them.
@@ -150,7 +161,7 @@ func (p *Plugin) evict(ctx context.Context, c *cloud, v volume.Volume, rival hol
 			return err
 		}
 		if err := p.ceph.Evict(ctx, target); err != nil {
-			return err
+			return c.explainFence(ctx, v.Handle, err)
 		}
 		openstack.NoteEffect(ctx)
 	}

@@ -38,7 +38,7 @@ func (p *Plugin) Validate(ctx context.Context, req volume.ValidateRequest) (volu
 
 // List implements [volume.Lister], with all of the project's volumes.
 func (p *Plugin) List(ctx context.Context, req volume.ListRequest) (volume.ListResult, error) {
-	found, next, err := p.cloud().VolumePage(ctx, req.PageToken, req.PageSize)
+	found, next, err := p.cloud(req.Secrets.Provision).VolumePage(ctx, req.PageToken, req.PageSize)
 	if req.PageToken != "" && (errors.Is(err, volume.ErrNotFound) || openstack.Refused(err)) {
 		return volume.ListResult{}, volume.Errorf(volume.ErrConflict, "the volume that ended the last page is gone: list again from the start")
 	} else if errors.Is(err, volume.ErrNotFound) {

@@ -80,7 +80,7 @@ func (p *Plugin) target(v volume.Volume, attachment volume.Attachment) (cephdev.
 	if err != nil {
 		return cephdev.Target{}, err
 	}
-	return cephdev.Target{ID: v.ID, Image: image, Login: func(ctx context.Context) (login ceph.Login, err error) {
+	return cephdev.Target{ID: v.Handle, Image: image, Login: func(ctx context.Context) (login ceph.Login, err error) {
 		if login.Key, err = p.cephKey(ctx, v); err != nil {
 			return login, err
 		}
@@ -163,7 +163,7 @@ func (n *directNode) Disconnect(ctx context.Context, req volume.DisconnectReques
 	if attachment.ID == "" {
 		attachment, err = n.confirm(ctx, volume.ConnectRequest{Volume: req.Volume})
 		if errors.Is(err, volume.ErrFenced) || errors.Is(err, volume.ErrNotFound) || errors.Is(err, volume.ErrUnsupported) {
-			return n.ceph.Disconnect(ctx, cephdev.Target{ID: req.Volume.ID})
+			return n.ceph.Disconnect(ctx, cephdev.Target{ID: req.Volume.Handle})
 		} else if err != nil {
 			return err
 		}
@@ -176,7 +176,7 @@ func (n *directNode) Disconnect(ctx context.Context, req volume.DisconnectReques
 }
 
 func (n *directNode) awaitSize(ctx context.Context, req volume.ExpandNodeRequest) error {
-	return n.ceph.Resize(ctx, cephdev.Target{ID: req.Volume.ID}, req.Volume.Size)
+	return n.ceph.Resize(ctx, cephdev.Target{ID: req.Volume.Handle}, req.Volume.Size)
 }
 
 func (n *directNode) checkHealth(ctx context.Context) error { return n.checkCeph(ctx, volume.Volume{}) }

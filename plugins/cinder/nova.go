@@ -36,17 +36,16 @@ func isChanging(v openstack.Volume) bool {
 func (n *serverNode) attach(ctx context.Context, c *cloud, req volume.AttachRequest) (volume.Attachment, error) {
 	id, server := req.Volume.Handle, req.NodeID
 	request := c.serverRequest(ctx, id, server)
-	if begun, err := request.settle(ctx); err != nil {
-		return volume.Attachment{}, err
-	} else if !begun {
-		if err := n.beginAttach(ctx, c, request, req); err != nil {
-			return volume.Attachment{}, err
-		}
+	begun, err := request.settle(ctx)
+	if err == nil && !begun {
+		err = n.beginAttach(ctx, c, request, req)
 	}
-	openstack.NoteEffect(ctx) // if not by this call, then by an earlier one
+	if err != nil {
+		return volume.Attachment{}, err
+	}
 	// Nova answers before the hypervisor has acted, and tells nobody if that fails.
 	var attachment string
-	err := c.wait(ctx, "Nova to attach volume "+id, func() (bool, error) {
+	err = c.wait(ctx, "Nova to attach volume "+id, func() (bool, error) {
 		v, err := c.Volume(ctx, id)
 		if attachment = attachmentOn(v, server); err != nil || attachment != "" {
 			return v.Status != openstack.Attaching, err
@@ -57,6 +56,11 @@ func (n *serverNode) attach(ctx context.Context, c *cloud, req volume.AttachRequ
 		return false, volume.Errorf(volume.ErrUnavailable,
 			"Nova accepted the attachment of volume %s and then rolled it back: see `openstack server event list %s`", id, server)
 	})
+	if err == nil && begun {
+		// Only the disk proves that an older attachment is this node's. Under a
+		// serverId copied from another machine, undoing it would pull that one's disk.
+		err = n.awaitDisk(ctx, id, func() error { return hasDisk(ctx, id) })
+	}
 	return volume.Attachment{ID: attachment, Context: map[string]string{serverKey: server}}, err
 }
 

@@ -39,18 +39,10 @@ func (n *serverNode) Connect(ctx context.Context, req volume.ConnectRequest) (vo
 	if err != nil {
 		return volume.Device{}, volume.NoEffect(err)
 	}
-	start := time.Now()
-	var absent error
-	err = poll(ctx, min(plugTime, n.config.WaitTimeout), "the disk of volume "+id, func() (bool, error) {
-		if time.Since(start) > announceTime {
-			sysfs.ScanSCSI()
-		}
-		found, device, absent = findDevice(ctx, id)
-		return absent == nil, openstack.IgnoreNotFound(absent)
+	err = n.awaitDisk(ctx, id, func() (err error) {
+		found, device, err = findDevice(ctx, id)
+		return err
 	})
-	if errors.Is(err, errWaitedTooLong) {
-		err = fmt.Errorf("%w: %s", err, absent.Error())
-	}
 	if err != nil {
 		return volume.Device{}, volume.NoEffect(err)
 	}
@@ -58,6 +50,33 @@ func (n *serverNode) Connect(ctx context.Context, req volume.ConnectRequest) (vo
 		device.Tenure = attachment
 	}
 	return device, setReadOnly(found, device, req.ReadOnly)
+}
+
+// awaitDisk repeats look for as long as that gives [volume.ErrNotFound].
+func (n *serverNode) awaitDisk(ctx context.Context, id string, look func() error) error {
+	start := time.Now()
+	var absent error
+	err := poll(ctx, min(plugTime, n.config.WaitTimeout), "the disk of volume "+id, func() (bool, error) {
+		if time.Since(start) > announceTime {
+			sysfs.ScanSCSI()
+		}
+		absent = look()
+		return absent == nil, openstack.IgnoreNotFound(absent)
+	})
+	if errors.Is(err, errWaitedTooLong) {
+		return fmt.Errorf("%w: %s", err, absent.Error())
+	}
+	return err
+}
+
+var errNoDisk = volume.Errorf(volume.ErrNotFound, "no disk has its serial: check that serverId is this server's")
+
+func hasDisk(ctx context.Context, id string) error {
+	found, err := sysfs.Find(ctx, id)
+	if err == nil && len(found) == 0 {
+		return errNoDisk
+	}
+	return err
 }
 
 // confirm returns the id of this server's attachment. That may differ from the
@@ -84,7 +103,7 @@ func findDevice(ctx context.Context, id string) (guest.Disk, volume.Device, erro
 	case err != nil:
 		return "", volume.Device{}, err
 	case len(found) == 0:
-		return "", volume.Device{}, volume.Errorf(volume.ErrNotFound, "no disk has its serial: check that serverId is this server's")
+		return "", volume.Device{}, errNoDisk
 	case len(found) > 1:
 		return "", volume.Device{}, volume.Errorf(volume.ErrConflict,
 			"both %s and %s have the serial of Cinder volume %s: remove the disk that is not the volume", found[0].Node(), found[1].Node(), id)

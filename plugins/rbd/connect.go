@@ -3,6 +3,7 @@ package rbd
 import (
 	"cmp"
 	"context"
+	"errors"
 
 	"github.com/berth-volumes/berth/pkg/volume"
 	"github.com/berth-volumes/berth/plugins/internal/cephdev"
@@ -42,5 +43,9 @@ func (p *Plugin) Fence(ctx context.Context, req volume.FenceRequest) error {
 	if err != nil {
 		return err
 	}
-	return p.connector.Fence(ctx, target, req)
+	// The volume's identity vouches for the cluster, so an absent image is gone.
+	if err := p.connector.Fence(ctx, target, req); !errors.Is(err, volume.ErrNotFound) {
+		return err
+	}
+	return nil
 }

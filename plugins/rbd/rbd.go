@@ -154,6 +154,12 @@ func (p *Plugin) CheckHealth(ctx context.Context, _ volume.HealthRequest) error 
 
 // CheckNode implements [volume.NodeChecker].
 func (p *Plugin) CheckNode(ctx context.Context, req volume.CheckNodeRequest) (volume.CheckNodeResult, error) {
+	if p.connector == nil { // Init has not been called
+		p = New(p.config)
+		if err := p.Init(volume.Host{Dir: req.Dir}); err != nil {
+			return volume.CheckNodeResult{}, err
+		}
+	}
 	result, err := p.Mounter.CheckNode(ctx, req)
 	result.Checks = append(result.Checks, p.connector.Checks()...)
 	return result, err

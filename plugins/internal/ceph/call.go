@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/berth-volumes/berth/pkg/volume"
@@ -57,8 +58,8 @@ func Do(ctx context.Context, c Caller, call Call, work func(context.Context, *Cl
 	return err
 }
 
-// Get runs work with a connection of its own. It returns once ctx or the
-// deadline ends, so work must hand over results only by returning them. An
+// Get runs work with a connection that it has to itself. It returns once ctx or
+// the deadline ends, so work must hand over results only by returning them. An
 // error from before work began is marked with [volume.NoEffect].
 func Get[T any](ctx context.Context, c Caller, call Call, work func(context.Context, *Client) (T, error)) (T, error) {
 	limit := requestsPerCall * c.RequestTimeout()
@@ -109,7 +110,13 @@ func (c Caller) run(ctx context.Context, call Call, work func(*Client) error) (e
 	if err != nil {
 		return volume.NoEffect(err)
 	}
-	defer client.Close()
+	defer func() {
+		if reusable(err) {
+			idle.put(client, idleTime)
+		} else {
+			client.Close()
+		}
+	}()
 	if own == nil {
 		return work(client)
 	}
@@ -118,9 +125,15 @@ func (c Caller) run(ctx context.Context, call Call, work func(*Client) error) (e
 	}
 	err = work(client)
 	if !timedOut(err) {
-		_ = own.setClient("") // at worst the next call blocklists a client that is gone
+		_ = own.setClient("") // at worst the next call blocklists a client that is done
 	}
 	return err
+}
+
+// reusable reports whether a call left its client sound. After any other error
+// it may have a request outstanding, be blocklisted, or have outdated capabilities.
+func reusable(err error) bool {
+	return err == nil || !timedOut(err) && (errors.Is(err, volume.ErrNotFound) || errors.Is(err, volume.ErrConflict) || errors.Is(err, syscall.ENOENT))
 }
 
 func (c Caller) dial(ctx context.Context, resolve func(context.Context) (Login, error)) (*Client, error) {
@@ -131,14 +144,14 @@ func (c Caller) dial(ctx context.Context, resolve func(context.Context) (Login, 
 	if err != nil {
 		return nil, err
 	}
-	return Dial(login, c.RequestTimeout())
+	return dialForCall(login, c.RequestTimeout())
 }
 
 // succeed makes client the one that has the turn. If the one before was killed
 // or timed out, its requests could still land, and its watch would make the
 // image look used for half a minute. So it is cut off.
 func (c Caller) succeed(own *turn, client *Client, image Image) error {
-	if previous := own.client(); previous != "" {
+	if previous := own.client(); previous != "" && previous != client.Address() {
 		if err := client.Evict(image, previous, Dead); errors.Is(err, volume.ErrUnavailable) {
 			return err
 		} else if err != nil {

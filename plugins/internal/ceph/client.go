@@ -31,7 +31,10 @@ func fullPool(pool string) error {
 }
 
 // Client is a connection to a cluster, for one goroutine at a time.
-type Client struct{ library }
+type Client struct {
+	library
+	route route
+}
 
 // Find is Stat for the image that has the given identity, if that is not empty.
 func (c *Client) Find(image Image, identity string) (ImageInfo, error) {
@@ -86,8 +89,8 @@ const (
 )
 
 // Evict cuts one client off from the cluster, and then breaks its locks on the
-// image, if that exists. An OSD refuses it before serving a client that
-// connects afterwards.
+// image, if that exists. An OSD refuses it before serving a call that
+// begins afterwards.
 func (c *Client) Evict(image Image, address string, duration time.Duration) error {
 	if _, nonce, _ := strings.Cut(address, "/"); nonce == "" || nonce == "0" {
 		return volume.Errorf(volume.ErrInvalid, "%q stands for a whole host, not one client: fence it by hand", address)

@@ -17,22 +17,26 @@ import (
 
 type option struct{ name, value string }
 
-// Dial connects to a cluster. The timeout bounds that, and each later request.
-func Dial(login Login, timeout time.Duration) (*Client, error) {
-	return dial(login, timeout, option{"rados_osd_op_timeout", seconds(timeout)})
+// dialForCall connects to a cluster, or takes an idle connection. The timeout
+// bounds that, and each later request.
+func dialForCall(login Login, timeout time.Duration) (*Client, error) {
+	return dial(login, timeout, &idle,
+		option{"rados_osd_op_timeout", seconds(timeout)},
+		// A call has its client to itself, and makes one request at a time.
+		option{"ms_async_op_threads", "1"})
 }
 
 // DialForIO connects for a block device. Its reads and writes wait out an
 // outage, as a failed one would damage the filesystem above.
 func DialForIO(login Login, timeout time.Duration) (*Client, error) {
-	return dial(login, timeout,
+	return dial(login, timeout, new(idlePool),
 		// The page cache is above. With a second one, writes succeed that cannot be stored.
 		option{"rbd_cache", "false"},
 		// A punched hole must read as zeros, however small it is.
 		option{"rbd_skip_partial_discard", "false"})
 }
 
-func dial(login Login, timeout time.Duration, more ...option) (*Client, error) {
+func dial(login Login, timeout time.Duration, pool *idlePool, more ...option) (*Client, error) {
 	monitors, err := ParseMonitors(strings.Join(login.Monitors, ","))
 	if err != nil {
 		return nil, err
@@ -59,15 +63,21 @@ func dial(login Login, timeout time.Duration, more ...option) (*Client, error) {
 	if !anyAnswers(monitors, timeout) {
 		return nil, volume.Errorf(volume.ErrUnavailable, "no Ceph monitor answers at %s: check the addresses and the network", strings.Join(monitors, ", "))
 	}
-	lib, err := connectWithin(timeout, login.User, options)
+	r := route{strings.Join(monitors, ","), login.User, login.Key, timeout}
+	lib, err := connectWithin(timeout, func() (library, error) {
+		if lib := pool.take(r); lib != nil {
+			return lib, nil
+		}
+		return connect(login.User, options)
+	})
 	if err != nil {
 		return nil, whyNoConnection(err, login, monitors)
 	}
-	return &Client{library: lib}, nil
+	return &Client{library: lib, route: r}, nil
 }
 
 // connectWithin keeps to the timeout, which librados spends ten times over.
-func connectWithin(timeout time.Duration, user string, options []option) (library, error) {
+func connectWithin(timeout time.Duration, connect func() (library, error)) (library, error) {
 	type result struct {
 		lib library
 		err error
@@ -75,7 +85,7 @@ func connectWithin(timeout time.Duration, user string, options []option) (librar
 	done, abandoned := make(chan result), make(chan struct{})
 	defer close(abandoned)
 	go func() {
-		lib, err := connect(user, options)
+		lib, err := connect()
 		select {
 		case done <- result{lib, err}:
 		case <-abandoned:

@@ -60,10 +60,15 @@ func (n *native) Address() string { return n.address }
 func (n *native) Cluster() string { return n.cluster }
 
 func (n *native) Close() {
+	n.leavePlaces()
+	n.conn.Shutdown()
+}
+
+func (n *native) leavePlaces() {
 	for _, ioctx := range n.places {
 		ioctx.Destroy()
 	}
-	n.conn.Shutdown()
+	clear(n.places)
 }
 
 func (n *native) monitorCommand(request []byte) ([]byte, error) {
@@ -76,7 +81,7 @@ func (n *native) monitorCommand(request []byte) ([]byte, error) {
 
 func (n *native) awaitLatestMap() error { return withErrno(n.conn.WaitForLatestOSDMap()) }
 
-// enter returns a context for the place, which lasts until Close.
+// enter returns a context for the place, which lasts until leavePlaces.
 func (n *native) enter(place Place) (*rados.IOContext, error) {
 	if ioctx := n.places[place]; ioctx != nil {
 		return ioctx, nil

@@ -44,6 +44,8 @@ type library interface {
 
 	monitorCommand(request []byte) ([]byte, error)
 	awaitLatestMap() error
+	// leavePlaces forgets which pool each name stood for.
+	leavePlaces()
 }
 
 // Layout says how a new image is stored.

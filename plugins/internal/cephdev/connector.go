@@ -175,15 +175,20 @@ func (c *Connector) Disconnect(ctx context.Context, t Target) error {
 	if err != nil || t.Login == nil {
 		return err
 	}
-	return ceph.HadEffect(c.onSite(ctx, t, (*site).release))
+	if err := c.onSite(ctx, t, (*site).release); !errors.Is(err, volume.ErrNotFound) {
+		return ceph.HadEffect(err)
+	}
+	return nil
 }
 
-// Fence implements [volume.Fencer]. It does not use req.Volume.
+// Fence implements [volume.Fencer]. It does not use req.Volume. It returns
+// [volume.ErrNotFound] for an absent image, which the caller must know to be
+// deleted: else the login leads to the wrong cluster, and nobody was fenced.
 func (c *Connector) Fence(ctx context.Context, t Target, req volume.FenceRequest) error {
 	return c.onSite(ctx, t, func(s *site, ctx context.Context) error { return s.fence(ctx, req) })
 }
 
-// Evict fences whichever other nodes have the image, as a take-over would.
+// Evict is Fence for whichever other nodes have the image, as in a take-over.
 func (c *Connector) Evict(ctx context.Context, t Target) error {
 	return c.onSite(ctx, t, func(s *site, ctx context.Context) error {
 		if err := s.evictWriter(ctx); err != nil {
@@ -193,15 +198,12 @@ func (c *Connector) Evict(ctx context.Context, t Target) error {
 	})
 }
 
-// onSite runs work that is needless if the image is gone, and that must follow
-// an image that was renamed.
+// onSite runs work that must follow an image that was renamed.
 func (c *Connector) onSite(ctx context.Context, t Target, work func(*site, context.Context) error) error {
 	_, t.Image.ID = ceph.ParseIdentity(t.Identity)
 	return ceph.Do(ctx, c.caller, ceph.Call{Login: t.Login, Changes: t.Image}, func(ctx context.Context, client *ceph.Client) error {
 		s, err := c.visit(client, t)
-		if errors.Is(err, volume.ErrNotFound) {
-			return nil
-		} else if err != nil {
+		if err != nil {
 			return err
 		}
 		return work(s, ctx)

@@ -44,6 +44,14 @@ func TestProvision(t *testing.T) {
 	}
 	wantError(t, errorOf(validate(uuid.NewString())), volume.ErrNotFound)
 	wantError(t, errorOf(validate("../limits")), volume.ErrNotFound, "UUID")
+
+	// A class's own secret replaces the plugin's.
+	n := p.newNode("b", "")
+	config := n.config()
+	config.Secret = "absent"
+	if page := must(n.pluginWith(config).List(ctx(t), volume.ListRequest{Secrets: volume.SecretRefs{Provision: "cloud"}})).get(t); len(page.Volumes) != 1 {
+		t.Fatalf("List gave %+v", page)
+	}
 }
 
 func TestProvisionErrors(t *testing.T) {
@@ -99,7 +107,7 @@ func TestTwinsAndPages(t *testing.T) {
 	p := newProject(t)
 	plugin := p.newNode("a", "").plugin()
 	req := volume.ProvisionRequest{Tags: newTags("data"), Size: gib}
-	twin := volumes.CreateOpts{Name: "data", Metadata: map[string]string{"berth.token": req.Tags.Token}}
+	twin := volumes.CreateOpts{Name: "data", VolumeType: "iscsi", Metadata: map[string]string{"berth.token": req.Tags.Token}}
 	var twins []string
 	for range 6 {
 		twins = append(twins, p.createVolume(twin))

@@ -107,6 +107,12 @@ func TestFenceDirect(t *testing.T) {
 	device := must(os.OpenFile(a.fence.Device.Path, os.O_WRONLY, 0)).get(t)
 	defer device.Close()
 
+	// A new record of the volume finds its device, and does not fence it.
+	again := must(a.Connect(ctx(t), volume.ConnectRequest{Volume: existing(v.Handle), Attachment: a.fence.Attachment})).get(t)
+	if again.Sequence != a.fence.Device.Sequence {
+		t.Fatalf("the device %+v became %+v", a.fence.Device, again)
+	}
+
 	check(t, b.plugin().Fence(ctx(t), a.fence))
 	wantCutOff(t, device)
 	p.wantFree(v.Handle)

@@ -12,6 +12,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/gophercloud/gophercloud/v2/openstack/blockstorage/v3/volumes"
@@ -43,13 +44,16 @@ func TestServer(t *testing.T) {
 	check(t, json.Unmarshal([]byte(os.Getenv(guestVar)), &g))
 	run(t, "modprobe", "--all", "ata_piix", "sr_mod", "virtio_scsi", "sd_mod")
 	p := g.Account.signIn(t)
+	t.Run("config drive", func(t *testing.T) { configDrive(t, p.in(t), g.Server) })
+	t.Run("opposite order", func(t *testing.T) { oppositeOrder(t, p.in(t), g.Server) })
+
+	// The rest run in two lanes, so that disks come and go beside each other.
+	var lanes sync.WaitGroup
+	lanes.Go(func() { t.Run("conformance", func(t *testing.T) { conformance(t, p.in(t), g.Server) }) })
 	for _, c := range []struct {
 		name string
 		run  func(*testing.T, *project, string)
 	}{
-		{"config drive", configDrive},
-		{"conformance", conformance},
-		{"opposite order", oppositeOrder},
 		{"SCSI", scsi},
 		{"ambiguous serial", g.ambiguousSerial},
 		{"read-only", readOnlyDisk},
@@ -61,6 +65,7 @@ func TestServer(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) { c.run(t, p.in(t), g.Server) })
 	}
+	lanes.Wait()
 }
 
 func run(t *testing.T, program string, args ...string) {

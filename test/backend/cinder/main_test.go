@@ -8,6 +8,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"flag"
 	"fmt"
 	"os"
 	"strings"
@@ -42,6 +43,7 @@ func TestMain(m *testing.M) {
 		}
 	}
 	_ = os.Setenv("NO_PROXY", "*")
+	_ = flag.Set("test.parallel", "3") // the tests mostly wait for the cloud
 	inherited := json.Unmarshal([]byte(os.Getenv(backendVar)), &backend) == nil
 	if job := os.Getenv(victimVar); job != "" {
 		os.Exit(runVictim(job))
@@ -64,7 +66,7 @@ func startBackend() (stop func(), err error) {
 	if backend.Ceph, err = rig.StartCeph(rig.CephConfig{}); err != nil {
 		return nil, err
 	}
-	if backend.OpenStack, err = rig.StartOpenStack(backend.Ceph); err != nil {
+	if backend.OpenStack, err = rig.StartOpenStack(backend.Ceph, rig.OpenStackConfig{Compute: true}); err != nil {
 		backend.Ceph.Stop()
 		return nil, err
 	}

@@ -4,6 +4,7 @@ package cinder_test
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"log/slog"
@@ -26,6 +27,8 @@ type setup struct {
 	// Server is empty for direct mode.
 	Server    string
 	Variables map[string]string
+	// CephKey defaults to that of the shared cluster's user.
+	CephKey string
 }
 
 func (s setup) config() cinder.Config {
@@ -41,7 +44,7 @@ func (s setup) secrets(_ context.Context, name string) (volume.Secret, error) {
 	case "cloud":
 		return s.Variables, nil
 	case "ceph":
-		return volume.Secret{"key": backend.Ceph.UserKey}, nil
+		return volume.Secret{"key": cmp.Or(s.CephKey, backend.Ceph.UserKey)}, nil
 	}
 	return nil, volume.Errorf(volume.ErrNotFound, "no secret %q", name)
 }

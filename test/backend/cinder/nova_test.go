@@ -5,12 +5,14 @@ package cinder_test
 import (
 	"os"
 	"testing"
+	"time"
 
 	"github.com/google/uuid"
 	"github.com/gophercloud/gophercloud/v2"
 	"github.com/gophercloud/gophercloud/v2/openstack/blockstorage/v3/volumes"
 
 	"github.com/berth-volumes/berth/pkg/volume"
+	"github.com/berth-volumes/berth/test/internal/rig"
 )
 
 // TestNova covers what needs no disk, with servers that have no QEMU.
@@ -80,12 +82,37 @@ func TestNova(t *testing.T) {
 		device := must(os.OpenFile(direct.fence.Device.Path, os.O_WRONLY, 0)).get(t)
 		defer device.Close()
 		wantError(t, f.attach(first, false), volume.ErrConflict, "node metal@")
+
+		// In a cluster that lacks the image, nobody can be fenced.
+		elsewhere := must(rig.StartCeph(rig.CephConfig{Port: 3310})).get(t)
+		defer elsewhere.Stop()
+		n := f.newNode("astray", first)
+		n.CephKey = elsewhere.UserKey
+		config := n.config()
+		config.CephMonitors = elsewhere.Monitors
+		astray := n.pluginWith(config)
+		wantError(t, errorOf(astray.Attach(ctx(t), volume.AttachRequest{Volume: f.v, TakeOver: true})), volume.ErrInvalid, "cephMonitors")
+		wantError(t, astray.Fence(ctx(t), direct.fence), volume.ErrInvalid, "cephMonitors")
+		wantOn(f, "")
+
 		check(t, f.attach(first, true))
 		wantCutOff(t, device)
 		wantOn(f, first)
 		wantError(t, errorOf(direct.Attach(ctx(t), volume.AttachRequest{Volume: f.v})), volume.ErrConflict, "server "+first)
 		must(direct.Attach(ctx(t), volume.AttachRequest{Volume: f.v, TakeOver: true})).get(t)
 		wantOn(f, "")
+	})
+
+	t.Run("the id of another machine", func(t *testing.T) {
+		f := start(t, "")
+		check(t, f.attach(first, false))
+		n := f.newNode("copy", first)
+		config := n.config()
+		config.WaitTimeout = time.Second
+		err := errorOf(n.pluginWith(config).Attach(ctx(t), volume.AttachRequest{Volume: f.v}))
+		wantError(t, err, volume.ErrUnavailable, "check that serverId")
+		wantError(t, err, volume.ErrNoEffect) // so no Detach follows
+		wantOn(f, first)
 	})
 
 	t.Run("a reservation that Nova forgot", func(t *testing.T) {

@@ -74,8 +74,9 @@ func (c *cluster) pool(name string) *rados.IOContext {
 
 func (c *cluster) newPool(name string) {
 	c.t.Helper()
-	c.run("ceph", "osd", "pool", "create", name, "1")
-	c.run("rbd", "pool", "init", name)
+	_, _, err := c.conn.MonCommand(fmt.Appendf(nil, `{"prefix": "osd pool create", "pool": %q, "pg_num": 1}`, name))
+	must(c.t, err)
+	must(c.t, librbd.PoolInit(c.pool(name), false))
 }
 
 func imageName(v volume.Volume) string { return v.Handle[strings.LastIndex(v.Handle, "/")+1:] }

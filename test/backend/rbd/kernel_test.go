@@ -8,8 +8,6 @@ import (
 	"strings"
 	"testing"
 
-	librbd "github.com/ceph/go-ceph/rbd"
-
 	"github.com/berth-volumes/berth/pkg/volume"
 	"github.com/berth-volumes/berth/plugins/rbd"
 	"github.com/berth-volumes/berth/test/internal/rig"
@@ -65,15 +63,4 @@ func TestDeviceWithFeatureThatTheKernelLacks(t *testing.T) {
 	}
 	c.wantFree(v)
 	n.with(with(rbd.MapperAuto)).store(v, "through FUSE")
-}
-
-func TestDeviceInNamespace(t *testing.T) {
-	c := sharedCluster(t)
-	namespace := newTags().Token
-	must(t, librbd.NamespaceCreate(c.pool("rbd"), namespace))
-	n := c.node("a")
-	v := n.create("radosNamespace", namespace)
-	n.store(v, "in a namespace")
-	n.wantStored(v, "in a namespace")
-	must(t, n.delete(v))
 }

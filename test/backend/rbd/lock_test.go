@@ -67,7 +67,7 @@ func TestDeviceTakeOver(t *testing.T) {
 	})
 }
 
-func TestDeviceStaysLostAfterReboot(t *testing.T) {
+func TestStaysLostAfterReboot(t *testing.T) {
 	c := sharedCluster(t)
 	a, b := c.node("same-name"), c.node("same-name")
 	v := a.create()

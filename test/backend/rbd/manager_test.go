@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	librbd "github.com/ceph/go-ceph/rbd"
 	"golang.org/x/sys/unix"
 
 	"github.com/berth-volumes/berth/pkg/manager"
@@ -28,8 +29,12 @@ func TestDeviceConformance(t *testing.T) {
 		reply, _, _ := c.conn.MonCommand([]byte(`{"prefix": "df", "format": "json"}`))
 		return strings.Contains(string(reply), "max_avail")
 	})
+	// The other tests leave RADOS namespaces out, and their images need no listing.
+	inNamespace := config(c.Ceph)
+	inNamespace.RadosNamespace = newTags().Token
+	must(t, librbd.NamespaceCreate(c.pool("rbd"), inNamespace.RadosNamespace))
 	volumetest.Run(t, volumetest.Config{
-		New:     func() volume.Plugin { return rbd.New(config(c.Ceph)) },
+		New:     func() volume.Plugin { return rbd.New(inNamespace) },
 		Size:    32 * mib,
 		Secrets: secrets(c.Ceph),
 	})
