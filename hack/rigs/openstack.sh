@@ -9,6 +9,7 @@
 #
 #   ADDRESS=127.0.0.1  where to listen
 #   PORT=15000         Keystone's port; the next four are used too
+#   COMPUTE=1          also start Nova and Placement
 set -euo pipefail
 
 usage="usage: openstack.sh DIR CEPH_CONF"
@@ -155,13 +156,16 @@ for database in keystone placement cinder nova nova_api nova_cell0; do
 	/usr/bin/python3 -Sc 'import sqlite3, sys; sqlite3.connect(sys.argv[1]).execute("pragma journal_mode=wal")' "$dir/$database.db"
 done
 
-for service in keystone placement cinder nova; do start $service; done
+for service in keystone cinder ${COMPUTE:+placement nova}; do start "$service"; done
 await keystone "$keystone"
 /usr/bin/python3 -B "$here/seed.py" catalog
-await placement "http://$addr:$((port + 3))/"
-touch "$dir/catalog-ready"
+if [ -n "${COMPUTE:-}" ]; then
+	await placement "http://$addr:$((port + 3))/"
+	touch "$dir/catalog-ready"
+	await nova "http://$addr:$((port + 2))/"
+	/usr/bin/python3 -B "$here/seed.py" flavor
+fi
 await cinder "http://$addr:$((port + 1))/"
-await nova "http://$addr:$((port + 2))/"
-/usr/bin/python3 -B "$here/seed.py" offers
+/usr/bin/python3 -B "$here/seed.py" types
 echo ready
 cat >/dev/null

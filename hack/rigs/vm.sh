@@ -8,7 +8,8 @@
 # The guest reaches what QEMU reaches, so boot refuses any network but a private, loopback-only one.
 # DIR/qmp.sock takes QMP, and DIR/console.log has the console. DIR/shared is writable on both
 # sides, under the same path. The guest creates "up" there, and runs each NAME.job that appears,
-# leaving its output in NAME.out and then its exit status in NAME.status.
+# leaving its output in NAME.out and then its exit status in NAME.status. It looks for jobs every
+# three seconds, and at once when a line is written to DIR/bell.in.
 set -euo pipefail
 PATH=$PATH:/usr/sbin:/sbin
 
@@ -45,15 +46,16 @@ write_job_server() {
 	cat <<-'SERVE'
 		export PATH=/usr/sbin:/usr/bin:/sbin:/bin TMPDIR=/run BERTH_TEST_GUEST=1
 		echo guest >/proc/sys/kernel/hostname
+		exec 3</dev/ttyS1
 		cd "$rig_shared" && : >up
 		while :; do
 			for job in *.job; do
 				[ -e "$job" ] || continue
 				name=${job%.job}
 				mv "$job" "$name.sh"
-				(bash "$name.sh" </dev/null >"$name.out" 2>&1; echo $? >"$name.tmp"; mv "$name.tmp" "$name.status") &
+				(bash "$name.sh" </dev/null 3<&- >"$name.out" 2>&1; echo $? >"$name.tmp"; mv "$name.tmp" "$name.status") &
 			done
-			read -rt 0.2 </dev/console # sleeps without the cost of a process
+			read -rt 3 -u 3 # looking is dear under emulation
 		done
 	SERVE
 }
@@ -94,13 +96,16 @@ boot() {
 		exit 1
 	fi
 	mkdir -p "$dir/shared"
-	rm -f "$dir"/shared/{up,*.job}
+	rm -f "$dir"/shared/{up,*.job} "$dir"/bell.{in,out}
+	mkfifo "$dir"/bell.{in,out}
 	write_job_server >"$dir/shared/serve.sh"
-	# Emulation needs no /dev/kvm, which build machines seldom have in working order.
-	exec qemu-system-x86_64 -accel tcg -cpu max -smp 1 -m "${MEMORY:-1536}" -nodefaults -display none -no-reboot \
+	# Emulation needs no /dev/kvm, which build machines seldom have in working order. It copies and clears
+	# memory a byte at a time on newer CPU models, so the guest gets an old one and clears no more than it must.
+	local quick="mitigations=off transparent_hugepage=never init_on_alloc=0 norandmaps audit=0 apparmor=0"
+	exec qemu-system-x86_64 -accel tcg -cpu Westmere -smp 1 -m "${MEMORY:-1536}" -nodefaults -display none -no-reboot \
 		-kernel "$cache"/kernel/boot/vmlinuz-* -initrd "$cache/initrd.cpio" \
-		-append "console=ttyS0 quiet panic=-1 mitigations=off no_timer_check rig_cache=\"$cache\" rig_shared=\"$dir/shared\"" \
-		-serial "file:$dir/console.log" -qmp "unix:$dir/qmp.sock,server=on,wait=off" \
+		-append "console=ttyS0 quiet panic=-1 $quick no_timer_check rig_cache=\"$cache\" rig_shared=\"$dir/shared\"" \
+		-serial "file:$dir/console.log" -serial "pipe:$dir/bell" -qmp "unix:$dir/qmp.sock,server=on,wait=off" \
 		-virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap \
 		-virtfs "local,path=$dir/shared,mount_tag=shared,security_model=none" \
 		-netdev user,id=net,ipv6=off -device virtio-net-pci,netdev=net,romfile= "$@"

@@ -16,6 +16,14 @@ def url(port, path=""):
     return f"http://{ADDR}:{port}{path}"
 
 
+def keep_connections():
+    """Pools SQLite's connections. Each new one parses the schema, which takes longer than most queries."""
+    from sqlalchemy import pool
+    from sqlalchemy.dialects.sqlite import pysqlite
+
+    pysqlite.SQLiteDialect_pysqlite.get_pool_class = classmethod(lambda cls, url: pool.QueuePool)
+
+
 def serve(port, application):
     """Serves a WSGI application, one request at a time."""
     from wsgiref import simple_server

@@ -54,6 +54,7 @@ class HollowISCSIDriver(driver.VolumeDriver):
         pass
 
 
+rig.keep_connections()
 conf = cfg.CONF
 conf(sys.argv[1:], project="cinder")
 log.setup(conf, "cinder")

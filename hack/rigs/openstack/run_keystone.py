@@ -22,4 +22,5 @@ manage("fernet_setup", "--keystone-user", "root", "--keystone-group", "root")
 manage("bootstrap", "--bootstrap-password", rig.PASSWORD, "--bootstrap-region-id", "RegionOne",
        "--bootstrap-public-url", rig.url(rig.KEYSTONE, "/v3"),
        "--bootstrap-internal-url", rig.url(rig.KEYSTONE, "/v3"))
+rig.keep_connections()
 rig.serve(rig.KEYSTONE, wsgi.initialize_public_application())

@@ -23,6 +23,7 @@ def empty_neutron(environ, start_response):
 
 
 fake.HotPlugDriver = hypervisor.HotPlugDriver  # Nova loads drivers from nova.virt only
+rig.keep_connections()
 conf = nova.conf.CONF
 config.parse_args(sys.argv)
 log.setup(conf, "nova")

@@ -1,4 +1,4 @@
-"""seed.py catalog | offers: fills in Keystone's catalog, or the volume types and the flavor."""
+"""seed.py catalog | types | flavor: fills in Keystone's catalog, the volume types or the flavor."""
 import json
 import sys
 import urllib.request
@@ -33,12 +33,15 @@ def catalog():
             "project_name": "admin", "domain_id": "default"}}}}, file, indent=2)
 
 
-def offers():
+def types():
     for name, specs in (("ceph", {"volume_backend_name": "ceph"}),
                         ("shared", {"volume_backend_name": "ceph", "multiattach": "<is> True"}),
                         ("iscsi", {"volume_backend_name": "iscsi"}),
                         ("nowhere", {"volume_backend_name": "none"})):
         post(rig.CINDER, f"/v3/{token['project']['id']}/types", volume_type={"name": name, "extra_specs": specs})
+
+
+def flavor():
     post(rig.NOVA, "/v2.1/flavors", flavor={"id": "tiny", "name": "tiny", "ram": 64, "vcpus": 1, "disk": 0})
 
 
@@ -46,4 +49,4 @@ admin = {"name": "admin", "domain": {"id": "default"}}
 token = post(rig.KEYSTONE, "/v3/auth/tokens", auth={
     "identity": {"methods": ["password"], "password": {"user": {**admin, "password": rig.PASSWORD}}},
     "scope": {"project": admin}})["token"]
-{"catalog": catalog, "offers": offers}[sys.argv[1]]()
+{"catalog": catalog, "types": types, "flavor": flavor}[sys.argv[1]]()

@@ -70,7 +70,7 @@ func TestSecretsWorkAndAppearNowhere(t *testing.T) {
 	ceph, err := rig.StartCeph(rig.CephConfig{})
 	berthcmd.Check(t, err)
 	t.Cleanup(ceph.Stop)
-	cloud, err := rig.StartOpenStack(ceph)
+	cloud, err := rig.StartOpenStack(ceph, rig.OpenStackConfig{})
 	berthcmd.Check(t, err)
 	t.Cleanup(cloud.Stop)
 	password, wrong := rand.Text(), rand.Text()

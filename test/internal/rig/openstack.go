@@ -17,9 +17,15 @@ const (
 	NovaAddress     = Address + ":15002"
 )
 
-// OpenStack is a running cloud with the region RegionOne, the flavor "tiny" and
-// four volume types: "ceph" (the default), "shared" (multiattach), "iscsi" (a
-// hollow backend) and "nowhere" (no backend at all).
+// OpenStackConfig is the argument of [StartOpenStack].
+type OpenStackConfig struct {
+	// Compute adds Nova, with the flavor "tiny".
+	Compute bool
+}
+
+// OpenStack is a running cloud with the region RegionOne and four volume types:
+// "ceph" (the default), "shared" (multiattach), "iscsi" (a hollow backend) and
+// "nowhere" (no backend at all).
 type OpenStack struct {
 	// Dir holds each service's log.
 	Dir string
@@ -30,7 +36,7 @@ type OpenStack struct {
 
 // StartOpenStack starts a cloud whose volumes are in ceph. It ends with Stop or
 // with this process.
-func StartOpenStack(ceph *Ceph) (*OpenStack, error) {
+func StartOpenStack(ceph *Ceph, config OpenStackConfig) (*OpenStack, error) {
 	if err := requirePrivateNetwork(); err != nil {
 		return nil, err
 	}
@@ -39,7 +45,10 @@ func StartOpenStack(ceph *Ceph) (*OpenStack, error) {
 		return nil, err
 	}
 	o := &OpenStack{Dir: dir, script: exec.Command(Checkout("hack", "rigs", "openstack.sh"), dir, ceph.Conf())}
-	o.script.Env = append(os.Environ(), "ADDRESS="+Address, "PORT=15000")
+	o.script.Env = append(os.Environ(), "ADDRESS="+Address, "PORT=15000", "COMPUTE=")
+	if config.Compute {
+		o.script.Env = append(o.script.Env, "COMPUTE=1")
+	}
 	var log strings.Builder
 	o.script.Stderr = &log
 	if o.input, err = startUntilReady(o.script); err != nil {

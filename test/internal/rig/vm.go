@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"time"
 )
 
@@ -119,12 +120,21 @@ func (vm *VM) Run(ctx context.Context, program string, args ...string) (string, 
 	if err := os.Rename(job+".new", job+".job"); err != nil {
 		return "", err
 	}
+	vm.ring()
 	status, err := vm.await(ctx, job+".status")
 	if err == nil && status != "0" {
 		err = fmt.Errorf("%s in the guest: exit status %s", program, status)
 	}
 	printed, _ := os.ReadFile(job + ".out")
 	return string(printed), err
+}
+
+// ring spares a new job the wait for the guest's next look.
+func (vm *VM) ring() {
+	if bell, err := os.OpenFile(filepath.Join(vm.dir, "bell.in"), os.O_WRONLY|syscall.O_NONBLOCK, 0); err == nil {
+		_, _ = bell.WriteString("\n")
+		_ = bell.Close()
+	}
 }
 
 // RunTests runs the tests of this very binary that match pattern in the guest,
