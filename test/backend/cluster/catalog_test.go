@@ -26,7 +26,7 @@ func wantCapacity(t *testing.T, path string, above int64) {
 }
 
 func TestAVolumeMadeOnOneNodeServesAll(t *testing.T) {
-	t.Parallel()
+	inTurn(t)
 	for _, agents := range []bool{false, true} {
 		t.Run(fmt.Sprint("agents=", agents), func(t *testing.T) {
 			testenv.RequireTools(t, "mkfs.xfs")
@@ -76,7 +76,7 @@ func TestAVolumeMadeOnOneNodeServesAll(t *testing.T) {
 }
 
 func TestNoSecondNodeFormats(t *testing.T) {
-	t.Parallel()
+	inTurn(t)
 	f := newFleet(t, onCeph(t), patient)
 	f.a.do("create db --size 16Mi")
 	f.a.do("mount db --workload w")
@@ -99,7 +99,7 @@ func TestNoSecondNodeFormats(t *testing.T) {
 }
 
 func TestRacingCreatesMakeOneVolume(t *testing.T) {
-	t.Parallel()
+	inTurn(t)
 	disk, backend := onCSI(t, csitest.Options{})
 	f := newFleet(t, disk, patient)
 	var group sync.WaitGroup
@@ -113,7 +113,7 @@ func TestRacingCreatesMakeOneVolume(t *testing.T) {
 }
 
 func TestPluginCountsFollowTheAgents(t *testing.T) {
-	t.Parallel()
+	inTurn(t)
 	f := newFleet(t, onLoop, hasty)
 	await := func(want string) {
 		t.Helper()
@@ -132,7 +132,7 @@ func TestPluginCountsFollowTheAgents(t *testing.T) {
 }
 
 func TestAccessModesHoldAcrossNodes(t *testing.T) {
-	t.Parallel()
+	inTurn(t)
 	disk, _ := onCSI(t, csitest.Options{Directories: true})
 	f := newFleet(t, disk, patient)
 	a, b, c := f.a, f.b, f.c
@@ -166,7 +166,7 @@ func TestAccessModesHoldAcrossNodes(t *testing.T) {
 }
 
 func TestTopologyHoldsAcrossNodes(t *testing.T) {
-	t.Parallel()
+	inTurn(t)
 	disk, backend := onCSI(t, csitest.Options{Zone: "east"})
 	f := newFleet(t, disk, patient)
 	f.a.do("create db --size 16Mi")
@@ -179,7 +179,7 @@ func TestTopologyHoldsAcrossNodes(t *testing.T) {
 }
 
 func TestALoopVolumeBelongsToItsNode(t *testing.T) {
-	t.Parallel()
+	inTurn(t)
 	f := newFleet(t, onLoop, patient)
 	f.a.do("create db --size 16Mi")
 	putData(t, f.a.do("mount db --workload w"), "kept")

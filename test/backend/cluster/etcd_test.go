@@ -61,7 +61,7 @@ func (n *node) awaitRefusal(reason string) (message string) {
 }
 
 func TestTLSAndClientCertificates(t *testing.T) {
-	t.Parallel()
+	inTurn(t)
 	serverCert, serverKey := selfSigned(t)
 	clientCert, clientKey := selfSigned(t)
 	etcd := rig.StartEtcd(t, rig.EtcdConfig{CertFile: serverCert, KeyFile: serverKey, CAFile: clientCert})
@@ -77,7 +77,7 @@ func TestTLSAndClientCertificates(t *testing.T) {
 }
 
 func TestPasswordSignIn(t *testing.T) {
-	t.Parallel()
+	inTurn(t)
 	const password, next, wrong = "first-password", "second-password", "wrong-password"
 	etcd := rig.StartEtcd(t, rig.EtcdConfig{})
 	ctx, admin := t.Context(), dialEtcd(t, clientv3.Config{Endpoints: []string{etcd.URL}})
@@ -132,7 +132,7 @@ func TestPasswordSignIn(t *testing.T) {
 }
 
 func TestOneEndpointIsEnough(t *testing.T) {
-	t.Parallel()
+	inTurn(t)
 	f := newFleet(t, onLoop, patient)
 	first, second := f.a.link, f.b.link
 	f.a.Configure(fmt.Sprintf("%scluster: {etcd: {endpoints: [%q, %q], %s}}", f.a.alone, first.url, second.url, patient))
@@ -146,7 +146,7 @@ func TestOneEndpointIsEnough(t *testing.T) {
 }
 
 func TestPrefixesKeepClustersApart(t *testing.T) {
-	t.Parallel()
+	inTurn(t)
 	f := newFleet(t, onLoop, patient+", prefix: /one")
 	f.c.useEtcd(f.c.link.url, patient+", prefix: /one-more")
 	f.a.do("create db --size 16Mi")
@@ -173,7 +173,7 @@ func TestPrefixesKeepClustersApart(t *testing.T) {
 }
 
 func TestANewerFormatIsRefused(t *testing.T) {
-	t.Parallel()
+	inTurn(t)
 	f := newFleet(t, onLoop, patient)
 	f.a.do("create db --size 16Mi")
 	path := f.a.do("mount db --workload w")

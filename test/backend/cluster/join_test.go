@@ -9,7 +9,7 @@ import (
 )
 
 func TestJoinKeepsMountedVolumesAndReportsClashes(t *testing.T) {
-	t.Parallel()
+	inTurn(t)
 	f := newFleet(t, onCeph(t), patient)
 	a, b := f.a, f.b
 	a.Configure(a.alone)

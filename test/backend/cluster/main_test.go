@@ -32,8 +32,9 @@ var ceph struct {
 }
 
 func TestMain(m *testing.M) {
-	// The tests spend much of their time waiting out timeouts and leases.
-	_ = flag.Set("test.parallel", "6") // the command line is parsed later, and wins
+	// The tests spend much of their time waiting out timeouts and leases, so turns
+	// limits them, and not the number of cores.
+	_ = flag.Set("test.parallel", "100") // the command line is parsed later, and wins
 	os.Exit(rig.Run(func() int {
 		defer func() {
 			if ceph.Ceph != nil {
@@ -42,6 +43,15 @@ func TestMain(m *testing.M) {
 		}()
 		return m.Run()
 	}, agentproc.FetchModules))
+}
+
+var turns = make(chan struct{}, 4)
+
+// inTurn runs a short test beside a few others. The long ones start at once.
+func inTurn(t *testing.T) {
+	t.Parallel()
+	turns <- struct{}{}
+	t.Cleanup(func() { <-turns })
 }
 
 func sharedCeph(t *testing.T) *rig.Ceph {

@@ -195,6 +195,7 @@ func BenchmarkVolumeLife(b *testing.B) {
 					total[what] += cost.requests
 				}
 			}
+			b.ReportMetric(0, "ns/op") // the time is that of polling
 			for what, requests := range total {
 				b.ReportMetric(float64(requests)/float64(b.N), "requests/"+what)
 			}

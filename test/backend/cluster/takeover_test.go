@@ -16,7 +16,7 @@ import (
 )
 
 func TestACutOffNodeIsFencedAndItsReturnDoesNoHarm(t *testing.T) {
-	t.Parallel()
+	inTurn(t)
 	f := newFleet(t, onCeph(t), hasty)
 	a, b, c := f.a, f.b, f.c
 	f.startAgents(a, b)
@@ -61,7 +61,7 @@ func TestACutOffNodeIsFencedAndItsReturnDoesNoHarm(t *testing.T) {
 }
 
 func TestALiveNodeWithClaimsNeedsForce(t *testing.T) {
-	t.Parallel()
+	inTurn(t)
 	f := newFleet(t, onCeph(t), patient)
 	a, b, c := f.a, f.b, f.c
 	f.startAgents(a)
@@ -87,7 +87,7 @@ func TestALiveNodeWithClaimsNeedsForce(t *testing.T) {
 }
 
 func TestALiveNodeWithoutClaimsNeedsNoForce(t *testing.T) {
-	t.Parallel()
+	inTurn(t)
 	disk, backend := onCSI(t, csitest.Options{})
 	f := newFleet(t, disk, patient)
 	f.startAgents(f.a)
@@ -100,7 +100,7 @@ func TestALiveNodeWithoutClaimsNeedsNoForce(t *testing.T) {
 }
 
 func TestAPluginThatCannotFenceNeedsForce(t *testing.T) {
-	t.Parallel()
+	inTurn(t)
 	disk, backend := onCSI(t, csitest.Options{NoAttach: true, Directories: true})
 	f := newFleet(t, disk, patient)
 	f.a.do("create db --size 1Mi")
@@ -117,7 +117,7 @@ func TestAPluginThatCannotFenceNeedsForce(t *testing.T) {
 }
 
 func TestAFailedFenceMovesNothing(t *testing.T) {
-	t.Parallel()
+	inTurn(t)
 	disk, backend := onCSI(t, csitest.Options{})
 	f := newFleet(t, disk, patient)
 	f.a.do("create db --size 16Mi")
@@ -135,7 +135,7 @@ func TestAFailedFenceMovesNothing(t *testing.T) {
 }
 
 func TestWithEtcdDown(t *testing.T) {
-	t.Parallel()
+	inTurn(t)
 	f := newFleet(t, onCeph(t), hasty)
 	a, b := f.a, f.b
 	f.startAgents(a)
@@ -175,7 +175,7 @@ func TestWithEtcdDown(t *testing.T) {
 }
 
 func TestAClaimOnAMountedVolumeDoesNotWaitForEtcd(t *testing.T) {
-	t.Parallel()
+	inTurn(t)
 	f := newFleet(t, onLoop, "timeout: 1h")
 	f.startAgents(f.a)
 	f.a.do("create db --size 16Mi")
@@ -190,7 +190,7 @@ func TestAClaimOnAMountedVolumeDoesNotWaitForEtcd(t *testing.T) {
 }
 
 func TestRebuildInACluster(t *testing.T) {
-	t.Parallel()
+	inTurn(t)
 	f := newFleet(t, onCeph(t), patient)
 	a, b := f.a, f.b
 	paths := map[string]string{}
