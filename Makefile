@@ -63,7 +63,7 @@ fuzz:
 	@grep -rEo --include='*_test.go' '^func Fuzz\w+' pkg plugins util | sed -E 's|/[^/]*:func | |' | sort | grep -E '$(FUZZ)' | \
 		while read -r dir name; do \
 			echo "== $$dir $$name"; \
-			$(GO) test -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) ./$$dir || exit; \
+			$(GO) test -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 20x ./$$dir || exit; \
 		done
 
 # Once with every build tag and once with none, so that no file is left out.
