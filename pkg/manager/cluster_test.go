@@ -75,6 +75,33 @@ func TestMountedVolumesDoNotNeedTheCluster(t *testing.T) {
 	eventually(t, "the other node can have it", func() bool { return two.tryMount("db", "c") == nil })
 }
 
+func TestMountsAfterARebootWaitForTheCluster(t *testing.T) {
+	w, one, _ := startPair(t)
+	one.create("db")
+	one.mount("db", "w")
+	one.offline.Store(true)
+	one.reboot()
+	w.takeCalls()
+	one.recoverAll()
+	if calls := w.takeCalls(); calls != "" {
+		t.Fatalf("called %q for a volume that may have moved", calls)
+	}
+	one.run(t)
+	one.offline.Store(false)
+	eventually(t, "the claim is restored", func() bool { return one.show("db").State == StateInUse })
+}
+
+func TestOnlyTheWriterCopiesAMountedVolume(t *testing.T) {
+	_, one, two := startPair(t)
+	one.create("db")
+	one.mount("db", "w")
+	clone := ProvisionRequest{Name: "copy", Clone: "db"}
+	_, err := two.Provision(t.Context(), clone)
+	wantClass(t, err, volume.ErrConflict)
+	_, err = one.Provision(t.Context(), clone)
+	one.must(err)
+}
+
 func TestAnEmptiedCatalogIsNotTakenForADeletion(t *testing.T) {
 	_, one, _ := startPair(t)
 	one.create("db")
