@@ -9,6 +9,7 @@ import (
 	"os"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/berth-volumes/berth/test/internal/agentproc"
 	"github.com/berth-volumes/berth/test/internal/berthcmd"
@@ -17,12 +18,22 @@ import (
 )
 
 var (
-	check      = berthcmd.Check
-	wantText   = berthcmd.WantText
-	putData    = berthcmd.PutData
-	wantData   = berthcmd.WantData
-	eventually = testenv.Eventually
+	check    = berthcmd.Check
+	wantText = berthcmd.WantText
+	putData  = berthcmd.PutData
+	wantData = berthcmd.WantData
 )
+
+// eventually looks seldom, as most looks start a process.
+func eventually(t testing.TB, what string, done func() bool) {
+	t.Helper()
+	var pause time.Duration
+	testenv.Eventually(t, what, func() bool {
+		time.Sleep(pause)
+		pause = min(pause+50*time.Millisecond, 200*time.Millisecond)
+		return done()
+	})
+}
 
 // ceph is started by the first test that needs it.
 var ceph struct {

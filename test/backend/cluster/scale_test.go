@@ -9,7 +9,6 @@ import (
 	"slices"
 	"sync"
 	"testing"
-	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"golang.org/x/sync/errgroup"
@@ -80,7 +79,6 @@ func newTown(t testing.TB, nodes, volumes int) *town {
 	t.Cleanup(agents.Wait)
 	eventually(t, "every node is alive", func() bool {
 		result, err := w.measured.ListPlugins(t.Context(), manager.ListPluginsRequest{})
-		time.Sleep(100 * time.Millisecond)
 		return err == nil && len(slices.DeleteFunc(result.Plugins[0].Nodes, func(n manager.PluginNode) bool { return !n.Healthy })) == nodes+1
 	})
 	group, ctx := errgroup.WithContext(t.Context())
