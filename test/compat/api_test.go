@@ -18,8 +18,23 @@ import (
 )
 
 func TestExportedAPI(t *testing.T) {
+	public := func(path string) bool { return !slices.Contains(strings.Split(path, "/"), "internal") }
+	wantListing(t, "api.txt", listPackages(t, public, "./pkg/...", "./plugins/...", "./util/..."))
+}
+
+// Some fields are stored only in the middle of a call, so no fixture has them.
+func TestStoredNames(t *testing.T) {
+	lines := listPackages(t, func(string) bool { return true }, "./pkg/manager/internal/record", "./pkg/manager/internal/rootdir")
+	wantListing(t, "stored.txt", slices.DeleteFunc(lines, func(line string) bool {
+		return !strings.Contains(line, ` json:"`) && !strings.Contains(line, "/record: const ")
+	}))
+}
+
+// listPackages lists what is exported by those of the packages that want accepts.
+func listPackages(t *testing.T, want func(path string) bool, patterns ...string) []string {
 	// With no tags, whatever this test was built with.
-	list := exec.Command("go", "list", "-buildvcs=false", "-tags=", "-export", "-json=ImportPath,Export,IgnoredGoFiles", "./pkg/...", "./plugins/...", "./util/...")
+	list := exec.Command("go", "list", "-buildvcs=false", "-tags=", "-export", "-json=ImportPath,Export,IgnoredGoFiles")
+	list.Args = append(list.Args, patterns...)
 	list.Dir, list.Stderr = testenv.Checkout(t), os.Stderr
 	out, err := list.Output()
 	check(t, err)
@@ -30,7 +45,7 @@ func TestExportedAPI(t *testing.T) {
 			IgnoredGoFiles     []string
 		}
 		check(t, decoder.Decode(&p))
-		if isInternal(p.ImportPath) {
+		if !want(p.ImportPath) {
 			continue
 		}
 		compiled[p.ImportPath] = p.Export
@@ -51,10 +66,8 @@ func TestExportedAPI(t *testing.T) {
 			}
 		}
 	}
-	wantListing(t, "api.txt", l.lines)
+	return l.lines
 }
-
-func isInternal(path string) bool { return slices.Contains(strings.Split(path, "/"), "internal") }
 
 // lister writes one line for each thing that a user's code can depend on. That
 // includes the members of a hidden type that an exported name leads to.

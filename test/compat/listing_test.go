@@ -14,7 +14,7 @@ import (
 	"github.com/berth-volumes/berth/test/internal/testenv"
 )
 
-var update = flag.Bool("update", false, "rewrite the listings of the API and the command line")
+var update = flag.Bool("update", false, "rewrite the listings in testdata")
 
 var check = loopnode.Check
 
