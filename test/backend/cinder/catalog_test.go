@@ -143,8 +143,8 @@ func TestTwinsAndPages(t *testing.T) {
 	p.wantVolumes("", restored)
 }
 
-func (p *project) snapshots() []snapshots.Snapshot {
-	return must(snapshots.ExtractSnapshots(must(snapshots.List(p.cinder, nil).AllPages(ctx(p.t))).get(p.t))).get(p.t)
+func (p *project) snapshots(id string) []snapshots.Snapshot {
+	return must(snapshots.ExtractSnapshots(must(snapshots.List(p.cinder, snapshots.ListOpts{VolumeID: id}).AllPages(ctx(p.t))).get(p.t))).get(p.t)
 }
 
 func TestSnapshotTwinsAndDependents(t *testing.T) {
@@ -156,7 +156,7 @@ func TestSnapshotTwinsAndDependents(t *testing.T) {
 		check(t, snapshots.Create(ctx(t), p.cinder, snapshots.CreateOpts{VolumeID: source.Handle, Name: "snap", Metadata: map[string]string{"berth.token": tags.Token}}).Err)
 	}
 	snapshot := must(plugin.CreateSnapshot(ctx(t), volume.CreateSnapshotRequest{Tags: tags, Volume: source})).get(t)
-	if all := p.snapshots(); len(all) != 1 || all[0].ID != snapshot.Handle || all[0].Status != "available" {
+	if all := p.snapshots(source.Handle); len(all) != 1 || all[0].ID != snapshot.Handle || all[0].Status != "available" {
 		t.Fatalf("Cinder has the snapshots %+v, want only %s", all, snapshot.Handle)
 	}
 	err := plugin.Delete(ctx(t), volume.DeleteRequest{Volume: source})

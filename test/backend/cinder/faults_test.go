@@ -48,7 +48,7 @@ func droppedReplies(t *testing.T, p *project, server string) {
 
 	must(n.Expand(ctx(t), manager.ExpandRequest{Volume: "dropped", Size: 2 * gib})).get(t)
 	must(n.CreateSnapshot(ctx(t), manager.CreateSnapshotRequest{Volume: "dropped", Name: "snap"})).get(t)
-	if size, all := p.volume(id).Size, p.snapshots(); size != 2 || len(all) != 1 {
+	if size, all := p.volume(id).Size, p.snapshots(id); size != 2 || len(all) != 1 {
 		t.Fatalf("the volume has %d GiB and the snapshots %+v, want 2 GiB and one", size, all)
 	}
 	must(n.DeleteSnapshot(ctx(t), manager.DeleteSnapshotRequest{Name: "snap"})).get(t)

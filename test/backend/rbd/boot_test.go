@@ -5,6 +5,8 @@ package rbd_test
 import (
 	"context"
 	"encoding/json"
+	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"testing"
@@ -24,13 +26,19 @@ type handover struct {
 	Dir, Result string
 }
 
-func startGuest(t testing.TB) (context.Context, *rig.VM) {
-	ctx, cancel := context.WithTimeout(t.Context(), 15*time.Minute)
-	t.Cleanup(cancel)
+// inGuest boots a guest, runs work, and cuts the power.
+func inGuest(ctx context.Context, work func(context.Context, *rig.VM) error) error {
+	ctx, cancel := context.WithTimeout(ctx, 15*time.Minute)
+	defer cancel()
 	vm, err := rig.StartVM(ctx, rig.VMConfig{})
-	must(t, err)
-	t.Cleanup(vm.PowerOff)
-	return ctx, vm
+	if err != nil {
+		return err
+	}
+	defer vm.PowerOff()
+	if err := work(ctx, vm); err != nil {
+		return fmt.Errorf("%w\n%s", err, vm.Console())
+	}
+	return nil
 }
 
 // TestKernel runs the tests named TestDevice* through the rbd module, in a
@@ -40,28 +48,25 @@ func TestKernel(t *testing.T) {
 	n := c.node("guest")
 	v := n.create()
 	n.store(v, "from before the guest")
-	ctx, vm := startGuest(t)
-	h := handover{v, n.host.Dir, filepath.Join(vm.Shared, "device")}
 
 	// The guest is slow, so it starts early and works while the other tests run.
 	var printed string
+	var last volume.Device
 	ended := make(chan error, 1)
 	go func() {
-		var err error
-		printed, err = vm.RunTests(ctx, "^TestDevice", setting(clusterVar, c.Ceph), setting(handoverVar, h))
-		ended <- err
+		ended <- inGuest(t.Context(), func(ctx context.Context, vm *rig.VM) (err error) {
+			h := handover{v, n.host.Dir, filepath.Join(vm.Shared, "device")}
+			if printed, err = vm.RunTests(ctx, "^TestDevice", setting(clusterVar, c.Ceph), setting(handoverVar, h)); err != nil {
+				return err
+			}
+			text, err := os.ReadFile(h.Result)
+			return errors.Join(err, json.Unmarshal(text, &last))
+		})
 	}()
 	t.Parallel()
 	err := <-ended
 	t.Log("in the guest:\n", printed)
-	if err != nil {
-		t.Fatal(err, vm.Console())
-	}
-	text, err := os.ReadFile(h.Result)
 	must(t, err)
-	var last volume.Device
-	must(t, json.Unmarshal(text, &last))
-	vm.PowerOff()
 
 	device := n.connect(volume.ConnectRequest{Volume: v, Previous: volume.Device{Tenure: last.Tenure, Context: last.Context}})
 	if last.Context["mapper"] != "kernel" || device.Tenure != last.Tenure || !c.blocklisted(last.Context["client"]) {

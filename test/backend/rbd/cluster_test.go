@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
 
 	"github.com/ceph/go-ceph/rados"
@@ -26,34 +25,59 @@ type cluster struct {
 	conn *rados.Conn
 }
 
+var sharedConn = sync.OnceValues(func() (*rados.Conn, error) { return dialAdmin(shared) })
+
 func sharedCluster(t testing.TB) *cluster {
 	t.Helper()
 	testenv.RequireRoot(t)
-	return inspect(t, shared)
+	conn, err := sharedConn()
+	must(t, err)
+	return &cluster{shared, t, conn}
 }
 
-var extraClusters atomic.Int32
+// spare is a second cluster, for one test at a time.
+var spare struct {
+	sync.Mutex
+	ceph *rig.Ceph
+}
 
-// ownCluster is for a test that disturbs a cluster, or must know all that it holds.
-func ownCluster(t testing.TB) *cluster {
+// emptyCluster is for a test that must know all that the pool "rbd" holds.
+func emptyCluster(t testing.TB) *cluster {
 	t.Helper()
 	testenv.RequireRoot(t)
-	started, err := rig.StartCeph(rig.CephConfig{Port: 3300 + 10*int(extraClusters.Add(1))})
-	must(t, err)
-	t.Cleanup(started.Stop)
-	return inspect(t, started)
+	spare.Lock()
+	t.Cleanup(spare.Unlock)
+	if spare.ceph == nil {
+		var err error
+		spare.ceph, err = rig.StartCeph(rig.CephConfig{Port: 3310})
+		must(t, err)
+	}
+	c := inspect(t, spare.ceph)
+	must(t, c.conn.DeletePool("rbd"))
+	c.newPool("rbd")
+	return c
 }
 
+// inspect makes a new client of the cluster.
 func inspect(t testing.TB, ceph *rig.Ceph) *cluster {
 	t.Helper()
-	conn, err := rados.NewConnWithClusterAndUser("ceph", "client.admin")
+	conn, err := dialAdmin(ceph)
 	must(t, err)
-	for name, value := range map[string]string{"mon_host": ceph.Monitors[0], "key": ceph.AdminKey, "keyring": "/dev/null", "err_to_stderr": "false"} {
-		must(t, conn.SetConfigOption(name, value))
-	}
-	must(t, conn.Connect())
 	t.Cleanup(conn.Shutdown)
 	return &cluster{ceph, t, conn}
+}
+
+func dialAdmin(ceph *rig.Ceph) (*rados.Conn, error) {
+	conn, err := rados.NewConnWithClusterAndUser("ceph", "client.admin")
+	for name, value := range map[string]string{"mon_host": ceph.Monitors[0], "key": ceph.AdminKey, "keyring": "/dev/null", "err_to_stderr": "false"} {
+		if err == nil {
+			err = conn.SetConfigOption(name, value)
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	return conn, conn.Connect()
 }
 
 func (c *cluster) run(program string, args ...string) string {

@@ -62,7 +62,7 @@ func runJob(text string) error {
 
 func TestKillAtEveryStep(t *testing.T) {
 	t.Parallel()
-	c := ownCluster(t)
+	c := emptyCluster(t)
 	for name, leastKills := range map[string]int{"provision": 4, "clone": 8, "connect": 12} {
 		for kills := 0; ; kills++ {
 			// Half of the time the work is tried again, and else it is given up.

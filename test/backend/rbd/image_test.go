@@ -6,7 +6,6 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 
@@ -32,7 +31,7 @@ func (n *node) snapshot(v volume.Volume) volume.Snapshot {
 }
 
 func TestPlacementAndFeatures(t *testing.T) {
-	c := ownCluster(t)
+	c := emptyCluster(t)
 	c.newPool("meta")
 	c.newPool("data")
 	c.run("rbd", "namespace", "create", "meta/tenant")
@@ -114,7 +113,7 @@ func TestLeastPrivilege(t *testing.T) {
 }
 
 func TestIdentityHasClusterAndImage(t *testing.T) {
-	first, second := ownCluster(t), ownCluster(t)
+	first, second := emptyCluster(t), sharedCluster(t)
 	a, b := first.node("a"), second.node("b")
 	req := volume.ProvisionRequest{Size: mib, Tags: newTags()}
 	v, twin := a.provision(req), b.provision(req)
@@ -127,7 +126,7 @@ func TestIdentityHasClusterAndImage(t *testing.T) {
 
 	// The volume follows the plugin's monitors to their new address.
 	moved := config(first.Ceph)
-	moved.Monitors = []string{"v1:192.0.2.1:" + strings.TrimSuffix(strings.Split(first.Monitors[0], ":")[1], "0") + "1"}
+	moved.Monitors = []string{"v1:192.0.2.1:3311"}
 	a.with(moved).store(v, "moved")
 
 	// Another image takes the name while the node holds the first.
@@ -143,7 +142,7 @@ func TestIdentityHasClusterAndImage(t *testing.T) {
 }
 
 func TestUntrackedImagesAreLeftAlone(t *testing.T) {
-	c := ownCluster(t)
+	c := emptyCluster(t)
 	n := c.node("a")
 	c.run("rbd", "create", "--size", "4M", "rbd/data")
 	untracked, err := n.validate(volume.Spec{}, "rbd/data")
@@ -170,7 +169,7 @@ func TestUntrackedImagesAreLeftAlone(t *testing.T) {
 
 // librbd makes an image in several writes, and a kill can land between any two.
 func TestHalfMadeImages(t *testing.T) {
-	c := ownCluster(t)
+	c := emptyCluster(t)
 	n, pool := c.node("a"), c.pool("rbd")
 	for undone := range 4 {
 		for _, finish := range []bool{false, true} {
@@ -197,7 +196,7 @@ func TestHalfMadeImages(t *testing.T) {
 }
 
 func TestCopiesOutliveTheirSources(t *testing.T) {
-	c := ownCluster(t)
+	c := emptyCluster(t)
 	n := c.node("a")
 	v := n.create()
 	n.store(v, "first")
@@ -223,8 +222,8 @@ func TestCopiesOutliveTheirSources(t *testing.T) {
 	for range 8 {
 		line = append(line, n.provision(volume.ProvisionRequest{Size: v.Size, Clone: &line[len(line)-1]}))
 	}
-	if !slices.ContainsFunc(line, func(v volume.Volume) bool { return !strings.Contains(c.run("rbd", "info", v.Handle), "parent:") }) {
-		t.Error("no clone was flattened")
+	if info := c.run("rbd", "info", line[8].Handle); strings.Contains(info, "parent:") {
+		t.Error("the clone with nine ancestors was not flattened:", info)
 	}
 	for _, v := range line[:8] {
 		must(t, n.delete(v))

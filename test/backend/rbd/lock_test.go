@@ -14,12 +14,17 @@ import (
 	librbd "github.com/ceph/go-ceph/rbd"
 
 	"github.com/berth-volumes/berth/pkg/volume"
+	"github.com/berth-volumes/berth/test/internal/rig"
 	"github.com/berth-volumes/berth/test/internal/testenv"
 )
 
 // withAndWithoutExclusiveLock runs a test on both kinds of image.
 func withAndWithoutExclusiveLock(t *testing.T, test func(t *testing.T, c *cluster, a, b *node, v volume.Volume)) {
-	for _, features := range []string{"layering", "layering,exclusive-lock,object-map"} {
+	kinds := []string{"layering", "layering,exclusive-lock,object-map"}
+	if rig.InGuest() {
+		kinds = kinds[:1] // TestDeviceMovesBetweenRoots takes over the other kind
+	}
+	for _, features := range kinds {
 		t.Run(features, func(t *testing.T) {
 			c := sharedCluster(t)
 			a := c.node("a")
@@ -183,7 +188,7 @@ func TestTakeOverDoesNotGuessAmongWatchers(t *testing.T) {
 }
 
 func TestMirroringIsNoHolder(t *testing.T) {
-	c := ownCluster(t)
+	c := emptyCluster(t)
 	n := c.node("a")
 	v := n.create()
 	c.run("rbd", "mirror", "pool", "enable", "rbd", "image")

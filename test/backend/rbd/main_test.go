@@ -4,6 +4,7 @@ package rbd_test
 
 import (
 	"encoding/json"
+	"flag"
 	"fmt"
 	"os"
 	"testing"
@@ -44,6 +45,12 @@ func suite(m *testing.M) int {
 		fmt.Fprintln(os.Stderr, err)
 		return 1
 	}
+	defer func() {
+		if spare.ceph != nil {
+			spare.ceph.Stop()
+		}
+	}()
+	_ = flag.Set("test.parallel", "4") // the parallel tests mostly wait
 	return m.Run()
 }
 

@@ -193,7 +193,11 @@ func TestServerFoundDead(t *testing.T) {
 
 func TestFrozenOSD(t *testing.T) {
 	t.Parallel()
-	c := ownCluster(t)
+	testenv.RequireRoot(t)
+	own, err := rig.StartCeph(rig.CephConfig{Port: 3320})
+	must(t, err)
+	t.Cleanup(own.Stop)
+	c := inspect(t, own)
 	dir := filepath.Join(testenv.Dir(t), "a")
 	r := openRoot(t, managerConfig(c.Ceph, dir, config(c.Ceph)))
 	busy, err := r.Provision(t.Context(), manager.ProvisionRequest{Name: "busy", Size: 32 * mib})

@@ -3,6 +3,7 @@
 package rbd_test
 
 import (
+	"context"
 	"crypto/rand"
 	"fmt"
 	"os"
@@ -61,19 +62,27 @@ func BenchmarkThroughput(b *testing.B) {
 // module. Emulation is slow, so its figures compare only with each other.
 func BenchmarkThroughputInGuest(b *testing.B) {
 	c := sharedCluster(b)
-	ctx, vm := startGuest(b)
 	self, err := os.Executable()
 	must(b, err)
-	printed, err := vm.Run(ctx, "env", setting(clusterVar, c.Ceph), self, "-test.run=^$", "-test.bench=^BenchmarkThroughput$", "-test.benchtime=2x")
+	var printed string
+	err = inGuest(b.Context(), func(ctx context.Context, vm *rig.VM) (err error) {
+		printed, err = vm.Run(ctx, "env", setting(clusterVar, c.Ceph), self, "-test.run=^$", "-test.bench=^BenchmarkThroughput$", "-test.benchtime=2x")
+		return err
+	})
 	if err != nil {
 		b.Fatal(err, printed)
 	}
 	b.ReportMetric(0, "ns/op")
+	figures := 0
 	for line := range strings.Lines(printed) {
 		var name string
 		var runs, nanoseconds, speed float64
 		if _, err := fmt.Sscanf(line, "BenchmarkThroughput/%s %f %f ns/op %f MB/s", &name, &runs, &nanoseconds, &speed); err == nil {
 			b.ReportMetric(speed, strings.ReplaceAll(name, "/", "-")+"-MB/s")
+			figures++
 		}
+	}
+	if figures != 4 {
+		b.Fatal("want a write and a read for each mapper:\n", printed)
 	}
 }
