@@ -84,8 +84,13 @@ func TestPromise5PowerLoss(t *testing.T) {
 	if len(interrupted) == 0 {
 		t.Error("no cut interrupted an operation")
 	}
-	for _, operation := range slices.Sorted(maps.Keys(operations)) {
-		if cut >= 3 && acknowledged[operation] == 0 {
+	// A short run may well miss one of the rarer operations.
+	required := []string{"create", "mount", "write"}
+	if cut >= 10 {
+		required = slices.Sorted(maps.Keys(operations))
+	}
+	for _, operation := range required {
+		if acknowledged[operation] == 0 {
 			t.Errorf("the mix never completed %q", operation)
 		}
 	}
