@@ -32,6 +32,9 @@ type guest struct {
 	Server, Other string
 	// Shadowed is a volume whose serial another disk of the VM has too.
 	Shadowed string
+	// IDs and Texts are those of the volumes "first" and "second", which were
+	// written to by other means than a search for a serial.
+	IDs, Texts map[string]string
 }
 
 // TestServer boots a VM as a Nova server, and runs itself again in there.
@@ -45,7 +48,7 @@ func TestServer(t *testing.T) {
 	run(t, "modprobe", "--all", "ata_piix", "sr_mod", "virtio_scsi", "sd_mod")
 	p := g.Account.signIn(t)
 	t.Run("config drive", func(t *testing.T) { configDrive(t, p.in(t), g.Server) })
-	t.Run("opposite order", func(t *testing.T) { oppositeOrder(t, p.in(t), g.Server) })
+	t.Run("opposite order", func(t *testing.T) { g.oppositeOrder(t, p.in(t), g.Server) })
 
 	// The rest run in two lanes, so that disks come and go beside each other.
 	var lanes sync.WaitGroup
@@ -77,7 +80,7 @@ func run(t *testing.T, program string, args ...string) {
 
 func runInGuest(t *testing.T) {
 	p := newProject(t)
-	g := guest{Account: p.account, Server: p.createServer(), Other: p.createServer(), Shadowed: p.createVolume(volumes.CreateOpts{})}
+	g := guest{Account: p.account, Server: p.createServer(), Shadowed: p.createVolume(volumes.CreateOpts{})}
 	dir := t.TempDir()
 	drive, iso, decoy := filepath.Join(dir, "drive"), filepath.Join(dir, "drive.iso"), filepath.Join(dir, "decoy")
 	check(t, os.MkdirAll(filepath.Join(drive, "openstack", "latest"), 0o700))
@@ -85,11 +88,21 @@ func runInGuest(t *testing.T) {
 	run(t, "genisoimage", "-quiet", "-J", "-r", "-V", "config-2", "-o", iso, drive)
 	check(t, os.WriteFile(decoy, make([]byte, 1<<20), 0o600))
 
-	vm := must(rig.StartVM(ctx(t), rig.VMConfig{
+	config := rig.VMConfig{
 		Disks: []rig.Disk{{File: decoy, Serial: g.Shadowed}},
 		Args: []string{"-cdrom", iso,
 			"-blockdev", "vvfat,node-name=fat,floppy=on,label=config-2,read-only=on,dir=" + drive, "-device", "virtio-blk-pci,drive=fat"},
-	})).get(t)
+	}
+	booted := make(chan result[*rig.VM], 1)
+	go func() { booted <- must(rig.StartVM(t.Context(), config)) }()
+	g.Other, g.IDs, g.Texts = p.createServer(), map[string]string{}, map[string]string{}
+	metal := p.newNode("metal", "").open()
+	for _, name := range []string{"first", "second"} {
+		g.IDs[name] = metal.create(name, volume.Spec{})
+		g.Texts[name] = writeSynced(t, filepath.Join(metal.mount(name), "file"))
+		metal.unmount(name)
+	}
+	vm := (<-booted).get(t)
 	defer vm.PowerOff()
 	p.tellHypervisor(g.Server, "qmp", vm.QMPSocket)
 	pattern := "^TestServer$"
@@ -130,13 +143,10 @@ func (n *node) device(name string) string {
 	return must(n.Get(ctx(n.t), manager.GetRequest{Volume: name})).get(n.t).Device
 }
 
-func oppositeOrder(t *testing.T, p *project, server string) {
-	n := p.newNode("a", server).open()
-	ids, texts := map[string]string{}, map[string]string{}
-	for _, name := range []string{"first", "second"} {
-		ids[name] = n.create(name, volume.Spec{})
-		texts[name] = writeSynced(t, filepath.Join(n.mount(name), "file"))
-		n.unmount(name)
+func (g guest) oppositeOrder(t *testing.T, p *project, server string) {
+	n, ids := p.newNode("a", server).open(), g.IDs
+	for name, id := range ids {
+		n.adopt(name, id, volume.Spec{})
 	}
 
 	p.tellHypervisor(server, ids["first"], "late")
@@ -155,7 +165,7 @@ func oppositeOrder(t *testing.T, p *project, server string) {
 		t.Fatalf("Nova says %s and %s, and the kernel %s and %s: want opposite orders", promised("first"), promised("second"), n.device("first"), n.device("second"))
 	}
 	for name, path := range paths {
-		wantText(t, filepath.Join(path, "file"), texts[name])
+		wantText(t, filepath.Join(path, "file"), g.Texts[name])
 	}
 }
 

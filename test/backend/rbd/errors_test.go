@@ -37,7 +37,7 @@ func TestEachFaultHasItsError(t *testing.T) {
 			wantError(t, err, fault.class, fault.says)
 			wantError(t, err, volume.ErrNoEffect)
 			wantError(t, n.CheckHealth(t.Context(), volume.HealthRequest{}), fault.class, fault.says)
-			if strings.Contains(err.Error(), c.AdminKey[:20]) || fault.class != volume.ErrNotFound && errors.Is(err, volume.ErrNotFound) {
+			if strings.Contains(err.Error(), c.AdminKey[:20]) || errors.Is(fault.class, volume.ErrNotFound) != errors.Is(err, volume.ErrNotFound) {
 				t.Fatalf("%q has a key, or passes for a missing image", err)
 			}
 		})

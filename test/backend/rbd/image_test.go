@@ -175,7 +175,7 @@ func TestHalfMadeImages(t *testing.T) {
 		for _, finish := range []bool{false, true} {
 			tags := newTags()
 			v := volume.Volume{Handle: "rbd/berth-" + tags.Token}
-			_, err := librbd.Create(pool, imageName(v), mib, 22, uint64(librbd.FeatureLayering|librbd.FeatureExclusiveLock|librbd.FeatureObjectMap))
+			_, err := librbd.Create(pool, imageName(v), mib, 22, librbd.FeatureLayering|librbd.FeatureExclusiveLock|librbd.FeatureObjectMap)
 			must(t, err)
 			id := strings.TrimPrefix(c.objects("rbd_header.")[0], "rbd_header.")
 			for _, undo := range []func() error{
