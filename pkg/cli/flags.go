@@ -9,11 +9,11 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/berth-volumes/berth/pkg/internal/fileperm"
 	"github.com/berth-volumes/berth/pkg/internal/secretref"
 	"github.com/berth-volumes/berth/pkg/manager"
 	"github.com/berth-volumes/berth/pkg/volume"
 	"github.com/berth-volumes/berth/util/bytesize"
-	"github.com/berth-volumes/berth/util/fileperm"
 )
 
 // operands checks the arguments against the words that follow the command's

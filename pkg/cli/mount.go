@@ -7,8 +7,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/berth-volumes/berth/pkg/internal/fileperm"
 	"github.com/berth-volumes/berth/pkg/manager"
-	"github.com/berth-volumes/berth/util/fileperm"
 )
 
 func (a *app) mountCommand() *cobra.Command {

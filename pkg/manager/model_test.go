@@ -188,7 +188,10 @@ func TestModel(t *testing.T) {
 				t.Fatal(err)
 			}
 			n := &node{t: t, w: w, shared: shared, config: Config{Root: root, Node: name}}
-			n.flaky = func() bool { return faults.strikes() && faults.strikes() }
+			n.flaky = func() bool { // rarer than a plugin's faults
+				first := faults.strikes()
+				return first && faults.strikes()
+			}
 			n.open()
 			defer func() { _ = n.Close() }()
 			nodes = append(nodes, n)

@@ -148,7 +148,12 @@ func (n *node) run(t *testing.T) {
 	ctx, cancel := context.WithCancel(context.Background())
 	m, done := n.Manager, make(chan error)
 	go func() { done <- m.Run(ctx) }()
-	t.Cleanup(func() { cancel(); <-done })
+	t.Cleanup(func() {
+		cancel()
+		if err := <-done; err != nil {
+			t.Error(err)
+		}
+	})
 }
 
 func wantClass(t *testing.T, err, class error) {

@@ -92,7 +92,7 @@ func (m *Manager) pluginViews(ctx context.Context, plugins []volume.Plugin) []Pl
 		}
 		if checker, ok := plugin.(volume.HealthChecker); ok && err == nil {
 			_, err = query(ctx, m, "health/"+out.Name, func(ctx context.Context) (struct{}, error) {
-				return struct{}{}, checker.CheckHealth(ctx, volume.HealthRequest{})
+				return struct{}{}, checker.CheckHealth(ctx, volume.CheckHealthRequest{})
 			})
 		}
 		if out.Healthy = err == nil; err != nil {

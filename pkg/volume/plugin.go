@@ -63,11 +63,11 @@ type Info struct {
 // HealthChecker reports whether the backend can be used.
 type HealthChecker interface {
 	// CheckHealth asks the backend, and fails with the reason if it is unwell.
-	CheckHealth(context.Context, HealthRequest) error
+	CheckHealth(context.Context, CheckHealthRequest) error
 }
 
-// HealthRequest is the argument of [HealthChecker.CheckHealth].
-type HealthRequest struct{}
+// CheckHealthRequest is the argument of [HealthChecker.CheckHealth].
+type CheckHealthRequest struct{}
 
 // NodeChecker reports what this node lacks for the plugin.
 type NodeChecker interface {

@@ -101,7 +101,7 @@ func (p *Plugin) Info(ctx context.Context) (volume.Info, error) {
 }
 
 // CheckHealth implements [volume.HealthChecker].
-func (p *Plugin) CheckHealth(ctx context.Context, _ volume.HealthRequest) error {
+func (p *Plugin) CheckHealth(ctx context.Context, _ volume.CheckHealthRequest) error {
 	if _, err := p.cloud().Limits(ctx); err != nil {
 		return err
 	}

@@ -133,7 +133,7 @@ func (p *Plugin) compare(node, controller *abilities) {
 }
 
 // CheckHealth implements [volume.HealthChecker] with Probe.
-func (p *Plugin) CheckHealth(ctx context.Context, _ volume.HealthRequest) error {
+func (p *Plugin) CheckHealth(ctx context.Context, _ volume.CheckHealthRequest) error {
 	ctx, cancel := context.WithTimeout(ctx, p.queryTimeout())
 	defer cancel()
 	for _, link := range p.links() {
@@ -174,5 +174,5 @@ func (p *Plugin) checkDriver(ctx context.Context) error {
 		}
 		defer p.Close()
 	}
-	return p.CheckHealth(ctx, volume.HealthRequest{})
+	return p.CheckHealth(ctx, volume.CheckHealthRequest{})
 }

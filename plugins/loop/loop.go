@@ -99,7 +99,7 @@ func (p *Plugin) Info(context.Context) (volume.Info, error) {
 }
 
 // CheckHealth implements [volume.HealthChecker]. The backend is the directory of images.
-func (p *Plugin) CheckHealth(context.Context, volume.HealthRequest) error {
+func (p *Plugin) CheckHealth(context.Context, volume.CheckHealthRequest) error {
 	dir := nearestDir(p.config.Dir)
 	// The "." makes a file in the directory's place an error.
 	if err := unix.Faccessat(unix.AT_FDCWD, dir+"/.", unix.W_OK, unix.AT_EACCESS); err != nil {

@@ -129,7 +129,7 @@ func (p *Plugin) Info(context.Context) (volume.Info, error) {
 
 // CheckHealth implements [volume.HealthChecker], for the configured cluster and
 // pool. If only classes name monitors, there is nothing to ask.
-func (p *Plugin) CheckHealth(ctx context.Context, _ volume.HealthRequest) error {
+func (p *Plugin) CheckHealth(ctx context.Context, _ volume.CheckHealthRequest) error {
 	s, err := p.config.resolve(volume.Spec{})
 	if err != nil || len(s.monitors) == 0 {
 		return cmp.Or(err, ceph.Available())

@@ -17,7 +17,7 @@ func TestBuildWithoutCephSaysHowToGetOne(t *testing.T) {
 	}
 	_, prepareErr := p.Prepare(t.Context(), volume.PrepareRequest{Size: 1})
 	_, connectErr := p.Connect(t.Context(), volume.ConnectRequest{Volume: volume.Volume{Handle: "rbd/db"}})
-	for _, err := range []error{prepareErr, connectErr, p.CheckHealth(t.Context(), volume.HealthRequest{})} {
+	for _, err := range []error{prepareErr, connectErr, p.CheckHealth(t.Context(), volume.CheckHealthRequest{})} {
 		if !errors.Is(err, volume.ErrUnsupported) || !strings.Contains(err.Error(), "-tags ceph") {
 			t.Errorf("got %v", err)
 		}

@@ -7,11 +7,11 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/berth-volumes/berth/pkg/internal/fileperm"
 	"github.com/berth-volumes/berth/pkg/internal/secretref"
 	"github.com/berth-volumes/berth/pkg/manager"
 	"github.com/berth-volumes/berth/pkg/volume"
 	"github.com/berth-volumes/berth/util/bytesize"
-	"github.com/berth-volumes/berth/util/fileperm"
 )
 
 const optionNames = "size, class, plugin, param.KEY, fs, block, access, mount-option, mkfs-option, " +

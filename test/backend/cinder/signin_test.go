@@ -24,7 +24,7 @@ import (
 )
 
 func (n *node) health(config cinder.Config) error {
-	return n.pluginWith(config).CheckHealth(ctx(n.t), volume.HealthRequest{})
+	return n.pluginWith(config).CheckHealth(ctx(n.t), volume.CheckHealthRequest{})
 }
 
 func (p *project) createCredential(expires *time.Time) (*applicationcredentials.ApplicationCredential, error) {

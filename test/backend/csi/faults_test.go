@@ -95,7 +95,7 @@ func TestEveryQuestionIsAnsweredAfterEveryMishap(t *testing.T) {
 		"GetPluginInfo": info, "GetPluginCapabilities": info, "ControllerGetCapabilities": info, "NodeGetCapabilities": info, "NodeGetInfo": info,
 		"ControllerGetVolume": validate, "ValidateVolumeCapabilities": validate,
 		"Probe": func(ctx context.Context, _ *manager.Manager) error {
-			return r.plugin.CheckHealth(ctx, volume.HealthRequest{})
+			return r.plugin.CheckHealth(ctx, volume.CheckHealthRequest{})
 		},
 		"ListVolumes": func(ctx context.Context, _ *manager.Manager) error {
 			_, err := r.plugin.List(ctx, volume.ListRequest{})

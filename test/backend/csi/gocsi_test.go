@@ -25,7 +25,7 @@ func startMock(t *testing.T) *rig {
 	must(t, mock.Start())
 	t.Cleanup(func() { _, _ = mock.Process.Kill(), mock.Wait() })
 	r := newNode(t, nil, &csitest.Driver{Endpoint: endpoint}, csi.Config{})
-	testenv.Eventually(t, "the mock is ready", func() bool { return r.plugin.CheckHealth(t.Context(), volume.HealthRequest{}) == nil })
+	testenv.Eventually(t, "the mock is ready", func() bool { return r.plugin.CheckHealth(t.Context(), volume.CheckHealthRequest{}) == nil })
 	return r
 }
 

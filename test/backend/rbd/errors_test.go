@@ -36,7 +36,7 @@ func TestEachFaultHasItsError(t *testing.T) {
 			_, err := n.tryProvision(volume.ProvisionRequest{Size: mib})
 			wantError(t, err, fault.class, fault.says)
 			wantError(t, err, volume.ErrNoEffect)
-			wantError(t, n.CheckHealth(t.Context(), volume.HealthRequest{}), fault.class, fault.says)
+			wantError(t, n.CheckHealth(t.Context(), volume.CheckHealthRequest{}), fault.class, fault.says)
 			if strings.Contains(err.Error(), c.AdminKey[:20]) || errors.Is(fault.class, volume.ErrNotFound) != errors.Is(err, volume.ErrNotFound) {
 				t.Fatalf("%q has a key, or passes for a missing image", err)
 			}

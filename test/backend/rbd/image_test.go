@@ -96,7 +96,7 @@ func TestLeastPrivilege(t *testing.T) {
 	confined := rbd.Config{Monitors: c.Monitors, RadosNamespace: "confined", User: "confined", Keyring: keyring, Helper: helper, Timeout: config(c.Ceph).Timeout}
 	a, b := c.node("a").with(confined), c.node("b").with(confined)
 
-	must(t, a.CheckHealth(t.Context(), volume.HealthRequest{}))
+	must(t, a.CheckHealth(t.Context(), volume.CheckHealthRequest{}))
 	testenv.Eventually(t, "there are usage figures", func() bool {
 		room, err := a.Capacity(t.Context(), volume.CapacityRequest{})
 		return err == nil && room.Available > 0

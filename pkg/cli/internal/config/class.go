@@ -3,10 +3,10 @@ package config
 import (
 	"strings"
 
+	"github.com/berth-volumes/berth/pkg/internal/fileperm"
 	"github.com/berth-volumes/berth/pkg/manager"
 	"github.com/berth-volumes/berth/pkg/volume"
 	"github.com/berth-volumes/berth/util/bytesize"
-	"github.com/berth-volumes/berth/util/fileperm"
 )
 
 // class is [manager.Class] as the file spells it.

@@ -80,7 +80,7 @@ func CheckFree(path string, file bool) error {
 	defer dir.Close()
 	if _, err = dir.Readdirnames(1); err == nil {
 		return volume.Errorf(volume.ErrConflict, "%q holds files, which the volume would hide: move them away or choose another target", path)
-	} else if err != io.EOF {
+	} else if !errors.Is(err, io.EOF) {
 		return err
 	}
 	return nil
