@@ -76,6 +76,7 @@ func newFleet(t *testing.T, disk storage, settings string) *fleet {
 		n := newNode(t, name, disk)
 		n.link = startProxy(t, f.etcd.Address)
 		n.useEtcd(n.link.url, settings)
+		t.Cleanup(n.releaseCeph)
 		return n
 	}
 	f.a, f.b, f.c = join("a"), join("b"), join("c")
@@ -161,14 +162,19 @@ func newNode(t *testing.T, name string, disk storage) *node {
 	n := &node{Node: berthcmd.New(t, ""), t: t, name: name}
 	n.alone = fmt.Sprintf("node: %s\nsecrets: {dir: $DIR/secrets}\nplugins: {disk: {%s}}\n", name, disk(n))
 	n.Configure(n.alone)
-	// A Ceph server must not outlast its cluster, and ends by itself with its device.
-	t.Cleanup(func() {
-		testenv.Drop(t, n.Dir)
-		if t.Failed() {
-			n.Try("drain", "--timeout", "5s")
-		}
-	})
 	return n
+}
+
+// releaseCeph ends the node's Ceph servers and their loop devices, which are on
+// no file under its directory and would outlast the test.
+func (n *node) releaseCeph() {
+	if !strings.Contains(n.alone, "type: rbd") || !n.t.Failed() && len(testenv.Mounts(n.t, n.Dir)) == 0 {
+		return
+	}
+	n.link.set(open)
+	if result := n.Try(words("drain --wait --timeout 1m")...); result.Status != 0 {
+		n.t.Errorf("node %s: drain: %+v", n.name, result)
+	}
 }
 
 func (n *node) useEtcd(url, settings string) {
