@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/berth-volumes/berth/pkg/volume"
+	"github.com/berth-volumes/berth/util/retry"
 )
 
 // The kernel cannot say whether a published filesystem has other users: the
@@ -48,11 +49,13 @@ func (p *Plugin) users(ctx context.Context, v volume.Volume, s *site) ([]volume.
 }
 
 func (p *Plugin) checkUnused(ctx context.Context, v volume.Volume, s *site) error {
-	users, err := p.users(ctx, v, s)
-	if err != nil || len(users) == 0 {
-		return volume.NoEffect(err)
-	}
-	return volume.NoEffect(volume.Errorf(volume.ErrInUse, "it is still mounted or open, perhaps in another mount namespace: stop what uses it"))
+	return volume.NoEffect(retry.On(ctx, retry.Brief, volume.ErrInUse, func() error {
+		users, err := p.users(ctx, v, s)
+		if err != nil || len(users) == 0 {
+			return err
+		}
+		return volume.Errorf(volume.ErrInUse, "it is still mounted or open, perhaps in another mount namespace: stop what uses it")
+	}))
 }
 
 // Holders implements [volume.HolderFinder]. It leaves out the driver's own mounts.

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
@@ -185,6 +186,19 @@ func TestAVolumeIsNotUnpublishedUnderAUser(t *testing.T) {
 			r.destroy("db")
 		})
 	}
+}
+
+// A child of the host program has its descriptors from fork to exec.
+func TestAPassingUserIsWaitedOut(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, csitest.Options{})
+	r.create("db", volume.Spec{})
+	r.mount("db", "web")
+	dir, err := os.Open(r.get("db").GlobalPath)
+	must(t, err)
+	time.AfterFunc(150*time.Millisecond, func() { dir.Close() })
+	r.unmount("db", "web")
+	r.destroy("db")
 }
 
 func TestABusyHostFilesystemIsNoUser(t *testing.T) {
