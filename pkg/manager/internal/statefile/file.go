@@ -20,16 +20,15 @@ type File struct {
 	path string
 	db   *bbolt.DB
 
-	writing sync.Mutex // held by whoever commits the queue
+	writing chan struct{} // filled by whoever commits the queue
 	mu      sync.Mutex
 	queue   []*write
 }
 
 type write struct {
 	changes []kv.Change
-	// done and err belong to the holder of File.writing.
-	done bool
-	err  error
+	done    chan struct{}
+	err     error // set before done is closed
 }
 
 // Close waits for the calls under way, and makes later ones fail.
@@ -79,19 +78,22 @@ func (f *File) view(read func(*bbolt.Bucket)) error {
 // Commit implements [kv.Store]. Whoever gets to write commits for all who are
 // waiting, so a lone caller never waits for company.
 func (f *File) Commit(_ context.Context, changes ...kv.Change) error {
-	own := &write{changes: changes}
+	own := &write{changes: changes, done: make(chan struct{})}
 	f.mu.Lock()
 	f.queue = append(f.queue, own)
 	f.mu.Unlock()
 
-	f.writing.Lock()
-	defer f.writing.Unlock()
-	if !own.done {
+	select {
+	case <-own.done:
+	case f.writing <- struct{}{}:
 		f.mu.Lock()
 		batch := f.queue
 		f.queue = nil
 		f.mu.Unlock()
-		f.commit(batch)
+		if len(batch) > 0 {
+			f.commit(batch)
+		}
+		<-f.writing
 	}
 	return own.err
 }
@@ -111,10 +113,10 @@ func (f *File) commit(batch []*write) {
 		})
 	}))
 	for _, w := range batch {
-		w.done = true
 		if err != nil {
 			w.err = err
 		}
+		close(w.done)
 	}
 }
 

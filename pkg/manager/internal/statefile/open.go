@@ -71,7 +71,7 @@ func Salvage(path string) []kv.Entry {
 }
 
 func open(path string, readOnly bool) (*File, error) {
-	f := &File{path: path}
+	f := &File{path: path, writing: make(chan struct{}, 1)}
 	var opened *os.File
 	err := f.guard(func() (err error) {
 		f.db, err = bbolt.Open(path, 0o600, &bbolt.Options{
