@@ -130,7 +130,7 @@ func (t *task) unbind(claim *record.Claim) error {
 	if mayBeBound && mountpoint.Mounted(claim.Path) {
 		return volume.Errorf(volume.ErrInUse, "something else is mounted at %q: unmount that first", claim.Path)
 	}
-	if err := mountpoint.Remove(claim.Path, claim.Made); err != nil {
+	if err := t.removeMountPoint(claim); err != nil {
 		t.m.log.Warn("left a mount point in place", "volume", t.name, "error", err)
 	}
 	return nil

@@ -232,6 +232,16 @@ func TestASecretInPlaceOfItsNameIsRefusedAndNotQuoted(t *testing.T) {
 	}
 }
 
+func TestARepeatedReleaseRemovesTheDirectoriesThatACrashLeft(t *testing.T) {
+	n := startNode(t, newWorld(), "one", nil)
+	n.create("db")
+	n.must(os.MkdirAll(filepath.Dir(n.root.WorkloadPath("web", "fake", "db")), 0o755))
+	n.unmount("db", "web")
+	if left := children(n.root.Workloads()); len(left) > 0 {
+		t.Errorf("%q is left", left)
+	}
+}
+
 func TestANewerFormatIsRefused(t *testing.T) {
 	n := startNode(t, newWorld(), "one", nil)
 	n.must(n.state.Commit(t.Context(), put(record.FormatKey, record.Format{Version: record.Version + 1})))

@@ -5,12 +5,9 @@ import (
 	"context"
 	"errors"
 	"maps"
-	"os"
-	"path/filepath"
 	"slices"
 	"sync"
 
-	"github.com/berth-volumes/berth/pkg/manager/internal/mountpoint"
 	"github.com/berth-volumes/berth/pkg/manager/internal/record"
 	"github.com/berth-volumes/berth/pkg/volume"
 )
@@ -157,43 +154,4 @@ func (t *task) recoverCatalog() (busy bool, err error) {
 		return false, nil
 	}
 	return true, err
-}
-
-// sweep removes the empty mount points under the root that no record knows, and
-// returns those that hold something. It looks into none of them.
-func (m *Manager) sweep(ctx context.Context) (leftovers []string) {
-	remove := func(path, top, key string) {
-		if stored, err := m.state.Get(ctx, key); stored == nil && err == nil && mountpoint.Remove(path, top) != nil {
-			leftovers = append(leftovers, path)
-		}
-	}
-	for _, plugin := range children(m.root.Plugins()) {
-		for _, path := range children(m.root.GlobalPath(filepath.Base(plugin), "")) {
-			remove(path, path, record.Held+filepath.Base(plugin)+"/"+filepath.Base(path))
-		}
-	}
-	for _, workload := range children(m.root.Workloads()) {
-		volumes := filepath.Join(workload, "volumes")
-		for _, plugin := range children(volumes) {
-			for _, path := range children(plugin) {
-				remove(path, workload, record.Paths+path)
-			}
-			_ = mountpoint.Remove(plugin, workload) // it stays if it is in use
-		}
-		_ = mountpoint.Remove(volumes, workload)
-		for _, path := range children(workload) {
-			if path != volumes {
-				leftovers = append(leftovers, path)
-			}
-		}
-	}
-	return leftovers
-}
-
-func children(dir string) (paths []string) {
-	entries, _ := os.ReadDir(dir) // what cannot be listed has nothing to sweep
-	for _, entry := range entries {
-		paths = append(paths, filepath.Join(dir, entry.Name()))
-	}
-	return paths
 }

@@ -170,7 +170,7 @@ func (t *task) shapeFor(claim *record.Claim) error {
 func (t *task) mountClaim(claim *record.Claim) (mount volume.Mount, claimErr, err error) {
 	if t.node.Sure == record.Mounted {
 		t.node.LastError = ""
-		if err := t.checkpoint("claimed"); err != nil {
+		if err := t.checkpointClaim(claim); err != nil {
 			return mount, nil, err
 		}
 	}

@@ -3,6 +3,7 @@ package manager
 import (
 	"context"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -36,6 +37,8 @@ type task struct {
 	abandon *atomic.Pointer[kv.Change]
 	// undo takes back a success that the caller did not wait for.
 	undo func()
+	// chores run beside the task, and end before the call does.
+	chores sync.WaitGroup
 }
 
 // undoTimeout bounds the undoing of a call whose own context may have ended.
@@ -136,12 +139,14 @@ func withVolume[T any](ctx context.Context, m *Manager, name string, work func(*
 		if out.err = t.load(); out.err == nil {
 			out.result, out.err = work(t)
 		}
+		t.chores.Wait()
 		t.schedule()
 		select {
 		case handover <- out:
 		case <-ctx.Done():
 			if out.err == nil && t.undo != nil {
 				t.undo()
+				t.chores.Wait()
 				t.schedule()
 			}
 		}

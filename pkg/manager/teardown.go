@@ -32,6 +32,9 @@ func (m *Manager) TearDown(ctx context.Context, request TearDownRequest) (Releas
 		}
 		return t.tearDown(request.Workload + "/")
 	})
+	if err == nil && result.Released == 0 { // this may be the retry of a call that crashed
+		m.sweepWorkload(ctx, m.root.WorkloadDir(request.Workload))
+	}
 	return result, done(err)
 }
 
