@@ -82,7 +82,7 @@ $(LINTER): hack/golangci-lint/go.mod hack/golangci-lint/go.sum
 # The benchmarks that need no backend. BENCH=REGEXP picks among them.
 bench: build
 	@hack/deps.sh demo test
-	$(TEST_AS_ROOT) -p 1 -timeout 60m -run '^$$' -bench '$(BENCH)' ./...
+	$(TEST_AS_ROOT) -p 1 -timeout 60m -run '^$$' -bench '$(BENCH)' -benchtime 3s ./...
 
 clean:
 	rm -rf bin dist

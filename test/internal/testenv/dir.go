@@ -43,7 +43,7 @@ func Drop(t testing.TB, dir string) {
 	for _, device := range Loops(t, dir) {
 		if fd, err := unix.Open(device, unix.O_RDONLY|unix.O_CLOEXEC, 0); err == nil {
 			// The open descriptor keeps the number from being reused meanwhile.
-			if slices.Contains(Loops(t, dir), device) {
+			if isUnder(device, dir) {
 				_ = unix.IoctlSetInt(fd, unix.LOOP_CLR_FD, 0) // takes effect with the last user
 			}
 			_ = unix.Close(fd)
@@ -79,9 +79,14 @@ func Loops(t testing.TB, dir string) []string {
 	}
 	var devices []string
 	for _, file := range files {
-		if backing, err := os.ReadFile(file); err == nil && strings.HasPrefix(string(backing), dir+"/") {
-			devices = append(devices, "/dev/"+strings.Split(file, "/")[3])
+		if device := "/dev/" + strings.Split(file, "/")[3]; isUnder(device, dir) {
+			devices = append(devices, device)
 		}
 	}
 	return devices
+}
+
+func isUnder(device, dir string) bool {
+	backing, err := os.ReadFile(filepath.Join("/sys/block", filepath.Base(device), "loop/backing_file"))
+	return err == nil && strings.HasPrefix(string(backing), dir+"/")
 }
