@@ -8,6 +8,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/berth-volumes/berth/pkg/internal/secretref"
 	"github.com/berth-volumes/berth/pkg/manager/internal/record"
 	"github.com/berth-volumes/berth/pkg/volume"
 )
@@ -48,7 +49,7 @@ func (o Options) normalized() (Options, error) {
 	for name, value := range o.Parameters {
 		err = cmp.Or(err, checkText("a parameter", name, value))
 	}
-	for _, ref := range eachRef(&o.Secrets) {
+	for _, ref := range secretref.ByPurpose(&o.Secrets) {
 		err = cmp.Or(err, checkRef(*ref))
 	}
 	if err != nil {
@@ -86,15 +87,11 @@ func (o Options) over(base Options) Options {
 	}
 	o.Access, o.Owner, o.Mode = cmp.Or(o.Access, base.Access), cmp.Or(o.Owner, base.Owner), cmp.Or(o.Mode, base.Mode)
 	o.Adopt = o.Adopt || base.Adopt
-	inherited := eachRef(&base.Secrets)
-	for i, own := range eachRef(&o.Secrets) {
-		*own = cmp.Or(*own, *inherited[i])
+	inherited := secretref.ByPurpose(&base.Secrets)
+	for purpose, own := range secretref.ByPurpose(&o.Secrets) {
+		*own = cmp.Or(*own, *inherited[purpose])
 	}
 	return o
-}
-
-func eachRef(r *volume.SecretRefs) []*string {
-	return []*string{&r.Provision, &r.Attach, &r.Stage, &r.Publish, &r.Expand, &r.Snapshot, &r.ExpandNode}
 }
 
 // checkRef does not quote a bad reference, which may be a pasted secret.

@@ -1,4 +1,4 @@
-// Package secretref reads the references to stored secrets that the front doors take.
+// Package secretref lists and sets a volume's references to stored secrets, by purpose.
 package secretref
 
 import (
