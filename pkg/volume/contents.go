@@ -27,6 +27,13 @@ type Contents struct {
 	// Blank says that the device is writable and reads as zeros at its start,
 	// at its end and where backup superblocks lie.
 	Blank bool
+	// Foreign names, for people, what the device holds if that is known and is
+	// not one filesystem that the plugin can mount, such as "a LUKS header". FS
+	// is then empty, and the device is never written to.
+	Foreign string
+	// Used says that the filesystem has been mounted since it was made, so it is
+	// not the remains of an interrupted format.
+	Used bool
 }
 
 // FormatRequest is the argument of [Formatter.Format].
@@ -50,7 +57,8 @@ type WipeRequest struct {
 // Repairer checks the filesystem on a [Connector]'s device on request.
 type Repairer interface {
 	// Repair checks the unmounted filesystem and fixes what it safely can. If
-	// damage remains it returns [ErrNeedsRepair].
+	// damage remains it returns [ErrNeedsRepair]. A device that it does not
+	// understand gets [ErrUnsupported], and stays as it is.
 	Repair(context.Context, RepairRequest) (RepairResult, error)
 }
 

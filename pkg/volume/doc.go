@@ -17,7 +17,8 @@
 //   - It returns soon after its context ends, and puts its own deadline on a
 //     backend that may not answer.
 //   - Calls for different volumes run in parallel. Calls that change one
-//     volume never overlap; Validate, Stats and Holders may come at any time.
+//     volume never overlap; Validate, Stats and Holders may come at any time,
+//     and a claim may be set up while its mounted volume is being copied.
 //   - It leaves the request's maps and slices unchanged, and keeps secrets and
 //     mount options out of its errors and logs.
 package volume

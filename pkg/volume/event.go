@@ -53,3 +53,18 @@ func ReportProgress(ctx context.Context, progress Progress) {
 		report(progress)
 	}
 }
+
+type warningKey struct{}
+
+// WithWarnings returns a context under which [Warn] calls report.
+func WithWarnings(ctx context.Context, report func(text string)) context.Context {
+	return context.WithValue(ctx, warningKey{}, report)
+}
+
+// Warn tells whoever waits on ctx that the call does less than they may expect,
+// although it succeeds. The text holds no secret.
+func Warn(ctx context.Context, text string) {
+	if report, ok := ctx.Value(warningKey{}).(func(string)); ok {
+		report(text)
+	}
+}

@@ -6,7 +6,8 @@ import "context"
 type DeviceMounter interface {
 	// MountDevice makes the global path, whose parent exists, and mounts the
 	// volume there; or verifies that what is mounted there is this volume, and
-	// alive. A filesystem that cannot be mounted or fixed gets [ErrNeedsRepair].
+	// alive. A damaged filesystem gets [ErrNeedsRepair]. Other contents, and a
+	// filesystem that is too new for this node, get [ErrUnsupported].
 	MountDevice(context.Context, MountDeviceRequest) (GlobalMount, error)
 	// UnmountDevice unmounts and removes the global path. It returns [ErrInUse]
 	// while the kernel has any reference left, in any mount namespace, and
@@ -56,7 +57,9 @@ type Mounter interface {
 	// SetUp mounts the volume at the claim's path, or verifies that it is
 	// mounted there. It returns [ErrNotFound] if the global path is not this
 	// volume's mount, and the manager then mounts it again. It refuses a path
-	// that holds files or another mount with [ErrConflict].
+	// that holds files or another mount with [ErrConflict]. If the sub-path is a
+	// file and the path a directory, it returns [ErrNeedsFile], and the manager
+	// calls it again with an empty file there.
 	SetUp(context.Context, SetUpRequest) (Mount, error)
 }
 
@@ -69,13 +72,18 @@ type SetUpRequest struct {
 	// directory, or an empty file for a raw block volume.
 	Path string
 	MountSpec
+	// SubPathExpected says that the volume's data is expected under SubPath. If
+	// that is missing and the volume holds other data, SetUp does not make it,
+	// and returns [ErrConflict] with the names of what is there.
+	SubPathExpected bool
 }
 
 // MountSpec is how one claim sees a volume.
 type MountSpec struct {
 	ReadOnly bool `json:"read_only,omitempty"`
 	// SubPath is a clean, relative path of a directory inside the volume, which
-	// is made if missing and mounted in place of the volume's root.
+	// is made if missing and mounted in place of the volume's root. It may also
+	// be a file that exists.
 	SubPath string `json:"sub_path,omitempty"`
 	// Owner and Mode are set on the mounted directory, or on the device node.
 	Owner *Owner `json:"owner,omitempty"`
@@ -98,6 +106,8 @@ type Mount struct {
 	// Path is a directory, or a device node for a raw block volume.
 	Path     string `json:"path"`
 	ReadOnly bool   `json:"read_only,omitempty"`
+	// Warning is set by the manager, to what was passed to [Warn] on the way.
+	Warning string `json:"warning,omitempty"`
 }
 
 // Unmounter takes one claim's view away.

@@ -50,6 +50,8 @@ type Info struct {
 	Parameters []string
 	// AnyParameter passes unlisted parameters on as they are.
 	AnyParameter bool
+	// SnapshotParameters says that CreateSnapshot takes parameters.
+	SnapshotParameters bool
 	// Local says that only the node that made a volume can reach it.
 	Local bool
 	// NodeID is the backend's name for this node, if it has one.

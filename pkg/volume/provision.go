@@ -44,6 +44,10 @@ type ProvisionRequest struct {
 	Clone    *Volume
 	// CloneDevice is Clone's device, if it is connected on this node.
 	CloneDevice Device
+	// NoWait lets Provision return [ErrInProgress] in place of waiting for a long
+	// copy, once later writes to the source can no longer reach that copy. The
+	// manager then thaws the source, and repeats the call until it succeeds.
+	NoWait bool
 }
 
 // Deleter destroys backend volumes.
@@ -73,6 +77,9 @@ type ValidateRequest struct {
 	// Volume has at least a Spec and a Handle as the user gave it. Context and
 	// Topology are set if the user gave them.
 	Volume Volume
+	// Unconfirmed accepts a volume that exists although the backend does not
+	// confirm that it can be used as its Spec says.
+	Unconfirmed bool
 }
 
 // Lister lists what the backend holds, whoever made it.

@@ -21,6 +21,9 @@ type CreateSnapshotRequest struct {
 	Volume Volume
 	// Device is set if the volume is connected on this node.
 	Device Device
+	// Parameters are the same in every repeat. They are empty unless the plugin
+	// has [Info.SnapshotParameters].
+	Parameters map[string]string
 }
 
 // DeleteSnapshotRequest is the argument of [Snapshotter.DeleteSnapshot].
@@ -50,7 +53,15 @@ type Freezer interface {
 	Thaw(context.Context, FreezeRequest) error
 }
 
-// FreezeRequest is the argument of both methods of [Freezer].
+// Flusher makes a mounted volume's writes durable without blocking new ones, for
+// a backend that freezes the filesystem itself. A [Freezer] that lacks it is
+// frozen and thawed at once instead.
+type Flusher interface {
+	// Flush returns once all completed writes have reached the backend.
+	Flush(context.Context, FreezeRequest) error
+}
+
+// FreezeRequest is the argument of the methods of [Freezer] and [Flusher].
 type FreezeRequest struct {
 	Volume Volume
 	Global GlobalMount

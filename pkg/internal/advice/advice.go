@@ -1,0 +1,56 @@
+// Package advice words the library's remedies as commands of the berth program,
+// for the front doors whose users have that program at hand.
+package advice
+
+import (
+	"fmt"
+	"regexp"
+	"strings"
+
+	"github.com/berth-volumes/berth/pkg/volume"
+)
+
+var commands = map[volume.Action]string{
+	volume.DoList:          "ls",
+	volume.DoListPlugins:   "plugins",
+	volume.DoListSnapshots: "snapshot ls",
+	volume.DoJoin:          "cluster join",
+	volume.DoRebuild:       "recover --rebuild",
+}
+
+// Command returns a remedy as an instruction for the command line.
+func Command(r volume.Remedy) string {
+	command := strings.TrimSpace(string(r.Action) + " " + r.Volume)
+	switch r.Action {
+	case volume.DoForce, volume.DoNoValidate, volume.DoTakeOver:
+		return "use --" + string(r.Action)
+	case volume.DoStartAgent:
+		return "start `berth agent`"
+	case volume.DoWipe:
+		command += " --yes"
+	case volume.DoDetach:
+		command += " --node " + r.Node
+	case volume.DoImport:
+		command += " --plugin " + r.Plugin + " --handle " + Quote(r.Handle)
+	case volume.DoRestore:
+		command = "create " + r.Volume + " --from-snapshot " + r.Snapshot
+	default:
+		if known, ok := commands[r.Action]; ok {
+			command = known
+		}
+	}
+	return fmt.Sprintf("run `berth %s`", command)
+}
+
+// Text returns an error's text with its remedies as commands.
+func Text(err error) string { return volume.Reword(err.Error(), volume.Remedies(err), Command) }
+
+var plainWord = regexp.MustCompile(`^[A-Za-z0-9._/:@=,-]+$`)
+
+// Quote makes text safe in a command that a person may paste into a shell.
+func Quote(text string) string {
+	if plainWord.MatchString(text) {
+		return text
+	}
+	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
+}

@@ -1,0 +1,117 @@
+package volume
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// Remedy is the way out of an error, as data. Given to [Errorf] as an argument,
+// it reads as a plain instruction, such as `repair volume "db"`, which a front
+// door can put in its own words with [Reword].
+type Remedy struct {
+	Action Action `json:"action"`
+	// The other fields are set where the action needs them.
+	Volume   string `json:"volume,omitempty"`
+	Snapshot string `json:"snapshot,omitempty"`
+	Node     string `json:"node,omitempty"`
+	Plugin   string `json:"plugin,omitempty"`
+	Handle   string `json:"handle,omitempty"`
+}
+
+// Action is what a [Remedy] asks for. More actions may be added.
+type Action string
+
+// The actions on one volume. Detach needs a node, Import a plugin and a handle,
+// and Restore a snapshot.
+const (
+	DoCancel  Action = "cancel"
+	DoDelete  Action = "delete"
+	DoDetach  Action = "detach"
+	DoForget  Action = "forget"
+	DoImport  Action = "import"
+	DoRepair  Action = "repair"
+	DoRestore Action = "restore"
+	DoShow    Action = "show"
+	DoUpdate  Action = "update"
+	DoWipe    Action = "wipe"
+)
+
+// The actions on a whole node.
+const (
+	DoDiscover      Action = "discover"
+	DoDrain         Action = "drain"
+	DoJoin          Action = "join"
+	DoList          Action = "list"
+	DoListPlugins   Action = "list-plugins"
+	DoListSnapshots Action = "list-snapshots"
+	DoRebuild       Action = "rebuild"
+	DoRecover       Action = "recover"
+	DoStartAgent    Action = "start-agent"
+)
+
+// The actions that repeat the failed request with one more option.
+const (
+	DoForce      Action = "force"
+	DoNoValidate Action = "no-validate"
+	DoTakeOver   Action = "take-over"
+)
+
+var instructions = map[Action]string{
+	DoDiscover:      "discover the backends' volumes",
+	DoDrain:         "drain this node",
+	DoJoin:          "join this root to the cluster",
+	DoList:          "list the volumes",
+	DoListPlugins:   "list the plugins",
+	DoListSnapshots: "list the snapshots",
+	DoRebuild:       "rebuild this node's state",
+	DoRecover:       "run this node's recovery",
+	DoStartAgent:    "start the agent",
+	DoForce:         "ask again with force",
+	DoNoValidate:    "ask again without validation",
+	DoTakeOver:      "ask for a take-over",
+}
+
+// String returns the instruction in words that suit any program.
+func (r Remedy) String() string {
+	switch r.Action {
+	case DoCancel:
+		return fmt.Sprintf("cancel the unfinished work on volume %q", r.Volume)
+	case DoDetach:
+		return fmt.Sprintf("detach volume %q from node %q", r.Volume, r.Node)
+	case DoImport:
+		return fmt.Sprintf("import %q of plugin %s as volume %q", r.Handle, r.Plugin, r.Volume)
+	case DoRestore:
+		return fmt.Sprintf("restore snapshot %q as volume %q", r.Snapshot, r.Volume)
+	}
+	if text, ok := instructions[r.Action]; ok {
+		return text
+	}
+	return fmt.Sprintf("%s volume %q", r.Action, r.Volume)
+}
+
+// Remedies returns the ways out that err and the errors under it name. An error
+// of another package can name some with a method Remedies() []Remedy.
+func Remedies(err error) (found []Remedy) {
+	if advising, ok := err.(interface{ Remedies() []Remedy }); ok {
+		found = slices.Clone(advising.Remedies())
+	}
+	switch wrapper := err.(type) { //nolint:errorlint // this walks the tree
+	case interface{ Unwrap() error }:
+		found = append(found, Remedies(wrapper.Unwrap())...)
+	case interface{ Unwrap() []error }:
+		for _, inner := range wrapper.Unwrap() {
+			found = append(found, Remedies(inner)...)
+		}
+	}
+	return found
+}
+
+// Reword returns an error's text with each of its remedies in the given words.
+func Reword(text string, remedies []Remedy, words func(Remedy) string) string {
+	var pairs []string
+	for _, remedy := range remedies {
+		pairs = append(pairs, remedy.String(), words(remedy))
+	}
+	return strings.NewReplacer(pairs...).Replace(text)
+}
