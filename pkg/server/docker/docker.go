@@ -6,6 +6,7 @@ import (
 	"context"
 	"net/http"
 
+	"github.com/berth-volumes/berth/pkg/internal/advice"
 	"github.com/berth-volumes/berth/pkg/manager"
 	"github.com/berth-volumes/berth/pkg/server/internal/httpio"
 	"github.com/berth-volumes/berth/pkg/server/internal/keylock"
@@ -67,7 +68,7 @@ func (all routes) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Content-Type", "application/vnd.docker.plugins.v1+json")
 	answer, err := all.serve(w, r)
 	if err != nil { // Podman reads Err only if the status says so
-		httpio.Reply(w, httpio.Status(err), reply{Err: err.Error()})
+		httpio.Reply(w, httpio.Status(err), reply{Err: advice.Text(err)})
 		return
 	}
 	httpio.Reply(w, http.StatusOK, answer)

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"slices"
 
+	"github.com/berth-volumes/berth/pkg/internal/advice"
 	"github.com/berth-volumes/berth/pkg/manager"
 	"github.com/berth-volumes/berth/pkg/server/internal/httpio"
 	"github.com/berth-volumes/berth/pkg/server/internal/keylock"
@@ -79,7 +80,7 @@ func (route methods) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 // fail replies in plain text, as Nomad does.
 func fail(w http.ResponseWriter, err error) {
-	http.Error(w, err.Error(), httpio.Status(err))
+	http.Error(w, advice.Text(err), httpio.Status(err))
 }
 
 func checkNamespace(name string) error {

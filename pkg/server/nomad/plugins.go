@@ -101,7 +101,7 @@ func (s *server) plugin(ctx context.Context, name string) (manager.Plugin, error
 	if p, ok := found[name]; ok || err != nil {
 		return p, err
 	}
-	return manager.Plugin{}, volume.Errorf(volume.ErrNotFound, "plugin %.80q not found: `berth plugins` lists them", name)
+	return manager.Plugin{}, volume.Errorf(volume.ErrNotFound, "plugin %.80q not found: %v", name, volume.Remedy{Action: volume.DoListPlugins})
 }
 
 // plugins returns the named plugin, or all for no name. One that this node

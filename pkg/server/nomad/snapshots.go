@@ -106,7 +106,7 @@ func (s *server) snapshot(ctx context.Context, plugin, id string) (manager.Snaps
 	if found := slices.DeleteFunc(all.Snapshots, func(s manager.Snapshot) bool { return s.Handle != id }); len(found) == 1 {
 		return found[0], nil
 	}
-	return manager.Snapshot{}, volume.Errorf(volume.ErrNotFound, "snapshot %.80q not found: `berth snapshot ls` lists them", id)
+	return manager.Snapshot{}, volume.Errorf(volume.ErrNotFound, "snapshot %.80q not found: %v", id, volume.Remedy{Action: volume.DoListSnapshots})
 }
 
 func describeSnapshot(snapshot manager.Snapshot, source manager.Volume) snapshotInfo {
