@@ -15,7 +15,7 @@ func (p *Plugin) target(v volume.Volume) (cephdev.Target, error) {
 		ID:       cmp.Or(v.Identity, v.Handle),
 		Image:    at.image,
 		Identity: at.identity,
-		Login:    p.login(at.settings, at.user),
+		Login:    p.login(at.settings, asUser),
 	}, err
 }
 

@@ -2,12 +2,7 @@ package rbd
 
 import (
 	"cmp"
-	"context"
-	"fmt"
-	"io"
-	"os"
 	"strings"
-	"syscall"
 
 	"github.com/berth-volumes/berth/pkg/volume"
 	"github.com/berth-volumes/berth/plugins/internal/ceph"
@@ -74,50 +69,13 @@ func (i identity) withKey(keyring string, known ...identity) identity {
 	return identity{name: i.name, keyring: keyring}
 }
 
-// login reads the key anew at each use, so that it can be rotated.
-func (p *Plugin) login(s settings, who identity) func(context.Context) (ceph.Login, error) {
-	return func(ctx context.Context) (ceph.Login, error) {
-		key, err := p.key(ctx, who)
-		return ceph.Login{Monitors: s.monitors, User: who.name, Key: key}, cmp.Or(s.checkMonitors(), err)
+// statedIdentities are the users that were named for a secret, not assumed.
+func (c Config) statedIdentities(params map[string]string, secrets volume.SecretRefs) []identity {
+	stated := func(name, secret string) identity {
+		return identity{name: strings.TrimPrefix(name, "client."), secret: secret}
 	}
-}
-
-func (p *Plugin) key(ctx context.Context, who identity) (ceph.Key, error) {
-	switch {
-	case who.secret != "":
-		secret, err := p.caller.Host.Secrets(ctx, who.secret)
-		if err != nil {
-			// Not wrapped: a secret that is not found must not pass for a missing image.
-			return "", volume.Errorf(volume.ErrInvalid, "the key of client.%s: %s", who.name, err.Error())
-		}
-		key, err := ceph.KeyFromSecret(secret)
-		if err != nil {
-			err = fmt.Errorf("secret %s: %w", who.secret, err)
-		}
-		return key, err
-	case who.keyring != "":
-		text, err := readKeyring(who.keyring)
-		if err != nil {
-			return "", volume.Errorf(volume.ErrInvalid, "the keyring of client.%s: %w", who.name, err)
-		}
-		key, err := ceph.KeyFromKeyring(text, who.name)
-		if err != nil {
-			err = fmt.Errorf("keyring %s: %w", who.keyring, err)
-		}
-		return key, err
+	return []identity{
+		stated(c.AdminUser, c.AdminSecret), stated(c.User, c.Secret),
+		stated(params[paramAdminID], secrets.Provision), stated(params[paramUserID], secrets.Stage),
 	}
-	return "", nil
-}
-
-func readKeyring(path string) (string, error) {
-	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
-	if err != nil {
-		return "", err
-	}
-	defer file.Close()
-	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
-		return "", cmp.Or(err, fmt.Errorf("%s is not a regular file", path))
-	}
-	text, err := io.ReadAll(io.LimitReader(file, 4<<20))
-	return string(text), err
 }

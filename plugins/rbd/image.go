@@ -92,7 +92,7 @@ func (p *Plugin) locate(v volume.Volume) (at located, err error) {
 
 // changing describes a call in which the admin changes the image.
 func (p *Plugin) changing(at located) ceph.Call {
-	return ceph.Call{Login: p.login(at.settings, at.admin), Changes: at.image}
+	return ceph.Call{Login: p.login(at.settings, asAdmin), Changes: at.image}
 }
 
 // change runs work on the image, which must exist.

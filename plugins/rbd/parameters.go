@@ -42,6 +42,7 @@ const defaultFeatures = ceph.Layering | ceph.ExclusiveLock | ceph.ObjectMap | ce
 type settings struct {
 	monitors    []string
 	admin, user identity
+	stated      []identity
 	// ownSecrets are those that the volume names itself.
 	ownSecrets volume.SecretRefs
 	place      ceph.Place
@@ -61,6 +62,7 @@ func (c Config) resolve(spec volume.Spec) (s settings, err error) {
 	s.ownSecrets = spec.Secrets
 	s.ownSecrets.Provision = cmp.Or(spec.Secrets.Provision, secretRef(params[paramAdminSecretNamespace], params[paramAdminSecretName]))
 	s.ownSecrets.Stage = cmp.Or(spec.Secrets.Stage, secretRef(params[paramUserSecretNamespace], params[paramUserSecretName]))
+	s.stated = c.statedIdentities(params, s.ownSecrets)
 	if s.admin, s.user, err = c.identities(params, s.ownSecrets); err != nil {
 		return s, err
 	}

@@ -18,7 +18,7 @@ func (p *Plugin) Validate(ctx context.Context, req volume.ValidateRequest) (volu
 	if err != nil {
 		return volume.Volume{}, err
 	}
-	call := ceph.Call{Login: p.login(at.settings, at.admin)}
+	call := ceph.Call{Login: p.login(at.settings, asAdmin)}
 	return ceph.Get(ctx, p.caller, call, func(_ context.Context, client *ceph.Client) (volume.Volume, error) {
 		info, err := client.Find(at.image, at.identity)
 		if err != nil {
@@ -35,7 +35,7 @@ func (p *Plugin) List(ctx context.Context, req volume.ListRequest) (volume.ListR
 	if err != nil {
 		return volume.ListResult{}, err
 	}
-	call := ceph.Call{Login: p.login(s, s.admin)}
+	call := ceph.Call{Login: p.login(s, asAdmin)}
 	return ceph.Get(ctx, p.caller, call, func(ctx context.Context, client *ceph.Client) (page volume.ListResult, _ error) {
 		names, err := client.List(s.place)
 		if err != nil {
@@ -67,7 +67,7 @@ func (p *Plugin) Capacity(ctx context.Context, req volume.CapacityRequest) (volu
 	if err != nil {
 		return volume.Capacity{}, err
 	}
-	return ceph.Get(ctx, p.caller, ceph.Call{Login: p.login(s, s.admin)}, func(_ context.Context, client *ceph.Client) (volume.Capacity, error) {
+	return ceph.Get(ctx, p.caller, ceph.Call{Login: p.login(s, asAdmin)}, func(_ context.Context, client *ceph.Client) (volume.Capacity, error) {
 		return client.Capacity(cmp.Or(s.layout.DataPool, s.place.Pool))
 	})
 }

@@ -134,8 +134,8 @@ func (p *Plugin) CheckHealth(ctx context.Context, _ volume.CheckHealthRequest) e
 	if err != nil || len(s.monitors) == 0 {
 		return cmp.Or(err, ceph.Available())
 	}
-	check := func(who identity) error {
-		return ceph.Do(ctx, p.caller, ceph.Call{Login: p.login(s, who)}, func(_ context.Context, client *ceph.Client) error {
+	check := func(as role) error {
+		return ceph.Do(ctx, p.caller, ceph.Call{Login: p.login(s, as)}, func(_ context.Context, client *ceph.Client) error {
 			if err := client.CheckRoom(s.place.Pool); err != nil {
 				return err
 			}
@@ -146,10 +146,10 @@ func (p *Plugin) CheckHealth(ctx context.Context, _ volume.CheckHealthRequest) e
 			return nil
 		})
 	}
-	if err := check(s.admin); err != nil || s.user == s.admin {
+	if err := check(asAdmin); err != nil {
 		return err
 	}
-	return check(s.user)
+	return check(asUser)
 }
 
 // CheckNode implements [volume.NodeChecker].

@@ -87,12 +87,12 @@ func (k Key) LogValue() slog.Value { return slog.StringValue(k.String()) }
 
 // Bytes returns the key as the kernel takes it.
 func (k Key) Bytes() []byte {
-	raw, _ := base64.StdEncoding.DecodeString(string(k)) // parseKey has checked it
+	raw, _ := base64.StdEncoding.DecodeString(string(k)) // ParseKey has checked it
 	return raw
 }
 
-// parseKey refuses a malformed key, which librados would print to standard error.
-func parseKey(text string) (Key, error) {
+// ParseKey refuses a malformed key, which librados would print to standard error.
+func ParseKey(text string) (Key, error) {
 	// A key is a type (2 bytes), a time (8), a length (2) and the secret itself.
 	const header, shortest, aes, aes256 = 12, 16, 1, 2
 	raw, err := base64.StdEncoding.DecodeString(strings.TrimSpace(text))
@@ -109,11 +109,11 @@ func KeyFromSecret(secret volume.Secret) (Key, error) {
 	names := slices.Sorted(maps.Keys(secret))
 	switch {
 	case slices.Contains(names, "key"):
-		return parseKey(secret["key"])
+		return ParseKey(secret["key"])
 	case len(names) == 1:
-		return parseKey(secret[names[0]])
+		return ParseKey(secret[names[0]])
 	}
-	return "", volume.Errorf(volume.ErrInvalid, `the secret has the entries %q: name the one that holds the Ceph key "key"`, names)
+	return "", volume.Errorf(volume.ErrInvalid, `the secret has the entries %q: name the one that holds the Ceph key "key", or give userID and userKey`, names)
 }
 
 // KeyFromKeyring returns a user's key from the text of a keyring file.
@@ -127,7 +127,7 @@ func KeyFromKeyring(keyring, user string) (Key, error) {
 		if strings.HasPrefix(line, "[") {
 			section = strings.Trim(line, "[] \t")
 		} else if name, value, _ := strings.Cut(line, "="); section == "client."+user && strings.TrimSpace(name) == "key" {
-			return parseKey(strings.Trim(value, "\" \t"))
+			return ParseKey(strings.Trim(value, "\" \t"))
 		}
 	}
 	return "", volume.Errorf(volume.ErrInvalid, "there is no key for client.%s: add one, or name another user", user)
