@@ -20,6 +20,7 @@ import (
 
 	"github.com/berth-volumes/berth/pkg/cli/internal/config"
 	"github.com/berth-volumes/berth/pkg/cli/internal/gate"
+	"github.com/berth-volumes/berth/pkg/internal/advice"
 	"github.com/berth-volumes/berth/pkg/volume"
 )
 
@@ -88,9 +89,9 @@ func execute(types []PluginType, args []string, stdout, stderr io.Writer) int {
 		return 2
 	}
 	if errors.Is(err, fs.ErrPermission) && os.Geteuid() != 0 && !strings.Contains(err.Error(), "as root") {
-		a.warn("%v: run berth as root", err)
+		a.warn("%s: run berth as root", advice.Text(err))
 	} else {
-		a.warn("%v", err)
+		a.warn("%s", advice.Text(err))
 	}
 	if _, other := errors.AsType[notTheCall](err); errors.Is(err, volume.ErrInvalid) && !other {
 		return 2

@@ -83,6 +83,19 @@ func TestTimeoutAndInterruptCancelThePlugin(t *testing.T) {
 	}
 }
 
+func TestRemediesReadAsCommands(t *testing.T) {
+	const want = "taken: run `berth wipe db --yes`, or use --take-over"
+	taken := volume.Errorf(volume.ErrConflict, "taken: %v, or %v", volume.Remedy{Action: volume.DoWipe, Volume: "db"}, volume.Remedy{Action: volume.DoTakeOver})
+	var stderr bytes.Buffer
+	create(t, func(context.Context) (volume.Volume, error) { return volume.Volume{}, taken }, io.Discard, &stderr)
+	late := (&app{timeout: time.Nanosecond}).bounded(t.Context(), func(context.Context) error { return taken })
+	for _, got := range []string{stderr.String(), late.Error()} {
+		if !strings.Contains(got, want) {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}
+
 func openTerminal(t *testing.T) (screen, terminal *os.File) {
 	t.Helper()
 	t.Setenv("TERM", "xterm")

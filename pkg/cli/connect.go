@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/berth-volumes/berth/pkg/client"
+	"github.com/berth-volumes/berth/pkg/internal/advice"
 	"github.com/berth-volumes/berth/pkg/manager"
 	"github.com/berth-volumes/berth/pkg/volume"
 )
@@ -96,7 +97,7 @@ func (a *app) bounded(ctx context.Context, work func(context.Context) error) err
 
 // reword puts a context's error in the user's terms.
 func reword(err, jargon error, plain string) error {
-	text := strings.ReplaceAll(err.Error(), jargon.Error(), plain)
+	text := strings.ReplaceAll(advice.Text(err), jargon.Error(), plain)
 	if !strings.Contains(text, plain) {
 		text = plain + ": " + text
 	}

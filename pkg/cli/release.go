@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/berth-volumes/berth/pkg/internal/advice"
 	"github.com/berth-volumes/berth/pkg/manager"
 	"github.com/berth-volumes/berth/pkg/volume"
 )
@@ -129,7 +130,7 @@ func (a *app) release(ctx context.Context, wait bool, attempt func(context.Conte
 			default:
 				obstacle = fmt.Errorf("%s is still releasing: %s", res.Releasing[0].Name, res.Releasing[0].Error)
 			}
-			line.show(obstacle.Error())
+			line.show(advice.Text(obstacle))
 			if sleep(ctx, retryInterval) != nil {
 				return obstacle
 			}

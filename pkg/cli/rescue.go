@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/berth-volumes/berth/pkg/internal/advice"
 	"github.com/berth-volumes/berth/pkg/manager"
 	"github.com/berth-volumes/berth/pkg/volume"
 )
@@ -100,7 +101,7 @@ The status is 1 if a check failed; a warning means that only some uses will fail
 					return err
 				}
 				// The rest of the node is still worth a look.
-				bad := volume.Check{Name: "configuration", Status: volume.CheckFailed, Detail: err.Error()}
+				bad := volume.Check{Name: "configuration", Status: volume.CheckFailed, Detail: advice.Text(err)}
 				a.configPath = os.DevNull
 				checks, err = a.checkNode(ctx)
 				checks = append(checks, bad)

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/berth-volumes/berth/pkg/cli/internal/gate"
+	"github.com/berth-volumes/berth/pkg/internal/advice"
 	"github.com/berth-volumes/berth/pkg/manager"
 )
 
@@ -113,7 +114,7 @@ func (a *app) releaseAfterRun(ctx context.Context, workload string) bool {
 	res, err := call(ctx, a, "", service.TearDown, manager.TearDownRequest{Workload: workload})
 	a.warnEach("is still releasing", res.Releasing)
 	if err != nil {
-		a.warn("%v ('berth recover' finishes the release)", err)
+		a.warn("%s ('berth recover' finishes the release)", advice.Text(err))
 	}
 	return err == nil
 }

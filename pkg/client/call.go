@@ -116,7 +116,7 @@ func (c *Client) explain(ctx context.Context, err error) error {
 	case dialing && (errors.Is(err, syscall.ENOENT) || errors.Is(err, syscall.ECONNREFUSED)),
 		// No socket can be under a file, or at a path that is too long for one.
 		dialing && op.Net == "unix" && (errors.Is(err, syscall.ENOTDIR) || errors.Is(err, syscall.EINVAL)):
-		return volume.Errorf(ErrNoAgent, "no agent is listening at %s: start `berth agent`", c.address)
+		return volume.Errorf(ErrNoAgent, "no agent is listening at %s: %v", c.address, volume.Remedy{Action: volume.DoStartAgent})
 	case dialing && errors.Is(err, syscall.EACCES):
 		return fmt.Errorf("cannot use the agent's socket %s: %w: run as root", c.address, syscall.EACCES)
 	case errors.As(err, &untrusted), op != nil && op.Op == "remote error":

@@ -1,6 +1,6 @@
 // Package client calls a Berth agent. A [Client] has the methods of
 // [manager.Manager] that make sense from afar, with the same requests and
-// results, and errors of the same text and classes.
+// results, and errors of the same text, classes and remedies.
 package client
 
 import (

@@ -14,6 +14,7 @@ import (
 	"net/http/httptest"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -134,6 +135,23 @@ func TestKeepsEveryErrorClass(t *testing.T) {
 			t.Fatalf("the fault was not reached: %v", want)
 		}
 		sameError(t, class.Error(), got, want)
+	}
+}
+
+func TestKeepsRemediesAndNamesNoCommand(t *testing.T) {
+	backend := memplugin.New()
+	m := backend.Open(t, manager.Config{})
+	repair := volume.Remedy{Action: volume.DoRepair, Volume: "db"}
+	backend.Inject("Validate", func(context.Context) error { return volume.Errorf(volume.ErrNeedsRepair, "damaged: %v", repair) })
+	request := manager.ImportRequest{Name: "db", Handle: "h"}
+	_, want := m.Import(t.Context(), request)
+	_, got := connect(t, api.New(m)).Import(t.Context(), request)
+	sameError(t, "Import", got, want)
+	_, noAgent := client.Open(t.Context(), client.Config{Address: "unix://missing"})
+	for err, remedy := range map[error]volume.Remedy{got: repair, noAgent: {Action: volume.DoStartAgent}} {
+		if !slices.Contains(volume.Remedies(err), remedy) || strings.Contains(err.Error(), "berth ") {
+			t.Errorf("got %q with %v, want the remedy %v", err, volume.Remedies(err), remedy)
+		}
 	}
 }
 

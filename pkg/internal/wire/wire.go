@@ -2,11 +2,13 @@
 package wire
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"slices"
 
+	"github.com/berth-volumes/berth/pkg/internal/advice"
 	"github.com/berth-volumes/berth/pkg/volume"
 )
 
@@ -22,11 +24,15 @@ type NodeResult struct {
 	Node string `json:"node"`
 }
 
-// Failure is the reply to a call that failed. As an error it has the text and
-// the classes of the original.
+// Failure is the reply to a call that failed. As an error it has the text, the
+// classes and the remedies of the original.
 type Failure struct {
-	Message string   `json:"error"`
-	Classes []string `json:"classes,omitempty"`
+	// Message words the remedies as commands of the berth program.
+	Message string `json:"error"`
+	// Plain is the original text, if that differs from Message.
+	Plain   string          `json:"plain,omitempty"`
+	Classes []string        `json:"classes,omitempty"`
+	Advice  []volume.Remedy `json:"remedies,omitempty"`
 	// Result is what the call returned beside its error, if anything.
 	Result json.RawMessage `json:"result,omitempty"`
 }
@@ -48,7 +54,10 @@ var classes = map[string]error{
 
 // NewFailure describes err, with every class that it matches.
 func NewFailure(err error) *Failure {
-	failure := &Failure{Message: err.Error()}
+	failure := &Failure{Message: advice.Text(err), Advice: volume.Remedies(err)}
+	if failure.Message != err.Error() {
+		failure.Plain = err.Error()
+	}
 	for name, class := range classes {
 		if errors.Is(err, class) {
 			failure.Classes = append(failure.Classes, name)
@@ -58,7 +67,10 @@ func NewFailure(err error) *Failure {
 	return failure
 }
 
-func (f *Failure) Error() string { return f.Message }
+func (f *Failure) Error() string { return cmp.Or(f.Plain, f.Message) }
+
+// Remedies serves [volume.Remedies].
+func (f *Failure) Remedies() []volume.Remedy { return f.Advice }
 
 // Is matches the failure's classes. Those of a newer agent match nothing.
 func (f *Failure) Is(target error) bool {

@@ -12,6 +12,7 @@ import (
 	"github.com/berth-volumes/berth/pkg/internal/memplugin"
 	"github.com/berth-volumes/berth/pkg/internal/wire"
 	"github.com/berth-volumes/berth/pkg/manager"
+	"github.com/berth-volumes/berth/pkg/volume"
 )
 
 func TestFailures(t *testing.T) {
@@ -39,6 +40,20 @@ func TestFailures(t *testing.T) {
 		var failure wire.Failure
 		if err := json.Unmarshal(reply.Body.Bytes(), &failure); err != nil || reply.Code != c.status || !slices.Contains(failure.Classes, c.class) {
 			t.Errorf("%s %s: got %d %s, want %d of class %s", c.method, c.route, reply.Code, reply.Body, c.status, c.class)
+		}
+	}
+}
+
+func TestFailureWordsItsRemedies(t *testing.T) {
+	backend := memplugin.New()
+	backend.Inject("Validate", func(context.Context) error {
+		return volume.Errorf(volume.ErrNeedsRepair, "damaged: %v", volume.Remedy{Action: volume.DoRepair, Volume: "db"})
+	})
+	reply := httptest.NewRecorder()
+	New(backend.Open(t, manager.Config{})).ServeHTTP(reply, httptest.NewRequest("POST", wire.Prefix+"Import", strings.NewReader(`{"name": "db", "handle": "h"}`)))
+	for _, want := range []string{"damaged: run `berth repair db`", `damaged: repair volume \"db\"`, `"remedies":[{"action":"repair","volume":"db"}`} {
+		if !strings.Contains(reply.Body.String(), want) {
+			t.Errorf("got %s, want %s", reply.Body, want)
 		}
 	}
 }

@@ -237,7 +237,9 @@ components:
       type: object
       required: [error]
       properties:
-        error: {type: string, description: The cause and the way out.}
+        error: {type: string, description: 'The cause and the way out, which may be a berth command.'}
+        plain: {type: string, description: 'The same in words that name no command, if that differs.'}
+        remedies: {type: array, items: {$ref: '#/components/schemas/Remedy'}, description: The ways out that the text names.}
         classes:
           type: array
           items: {type: string}
@@ -245,6 +247,22 @@ components:
             Those that apply of invalid, not-found, conflict, in-use, unsupported, unavailable, needs-repair,
             fenced, no-space, no-effect, cancelled and deadline-exceeded.
         result: {type: object, description: 'What the call did before it failed, in the form of its usual result.'}
+    Remedy:
+      description: A way out. The other fields are set where the action needs them.
+      type: object
+      required: [action]
+      properties:
+        action:
+          type: string
+          description: >-
+            An open set. On a volume: cancel, delete, detach, forget, import, repair, restore, show, update, wipe.
+            On the node: discover, drain, join, list, list-plugins, list-snapshots, rebuild, recover, start-agent.
+            To repeat the request with one more option: force, no-validate, take-over.
+        volume: {type: string}
+        snapshot: {type: string}
+        node: {type: string}
+        plugin: {type: string}
+        handle: {type: string}
     NodeResult:
       type: object
       required: [node]
@@ -357,6 +375,7 @@ components:
       properties:
         path: {type: string}
         read_only: {type: boolean}
+        warning: {type: string, description: How the mount falls short of what its user may expect.}
     TearDownRequest:
       type: object
       required: [workload]

@@ -18,6 +18,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/berth-volumes/berth/pkg/internal/advice"
 	"github.com/berth-volumes/berth/pkg/manager"
 	"github.com/berth-volumes/berth/pkg/server/api"
 	"github.com/berth-volumes/berth/pkg/server/docker"
@@ -186,8 +187,8 @@ func (a *agent) reload(ctx context.Context) {
 	})
 	a.reloaded.Set(float64(oneIf(err == nil)))
 	if err != nil {
-		a.log.Error("kept the old configuration", "error", err)
-		a.notify("STATUS=Kept the old configuration: " + strings.ReplaceAll(err.Error(), "\n", " "))
+		a.log.Error("kept the old configuration", "error", advice.Text(err))
+		a.notify("STATUS=Kept the old configuration: " + strings.ReplaceAll(advice.Text(err), "\n", " "))
 		return
 	}
 	a.log.Info("reloaded the configuration")
