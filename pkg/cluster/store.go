@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"bytes"
 	"context"
 	"strings"
 	"time"
@@ -50,34 +49,6 @@ func (e *Etcd) List(ctx context.Context, prefix string) (entries []kv.Entry, err
 			revision = page.Header.Revision
 		}
 	}
-}
-
-// Commit applies the changes in one transaction.
-func (e *Etcd) Commit(ctx context.Context, changes ...kv.Change) error {
-	var guards []clientv3.Cmp
-	var writes []clientv3.Op
-	for _, change := range changes {
-		key := e.config.Prefix + change.Key
-		if change.Guarded && change.Old == nil {
-			guards = append(guards, clientv3.Compare(clientv3.CreateRevision(key), "=", 0))
-		} else if change.Guarded {
-			guards = append(guards, clientv3.Compare(clientv3.Value(key), "=", string(change.Old)))
-		}
-		switch {
-		case change.Guarded && bytes.Equal(change.Old, change.Value):
-		case change.Value == nil:
-			writes = append(writes, clientv3.OpDelete(key))
-		default:
-			writes = append(writes, clientv3.OpPut(key, string(change.Value)))
-		}
-	}
-	reply, err := request(ctx, e, func(ctx context.Context, client *clientv3.Client) (*clientv3.TxnResponse, error) {
-		return client.Txn(ctx).If(guards...).Then(writes...).Commit()
-	})
-	if err == nil && !reply.Succeeded {
-		return kv.ErrChanged
-	}
-	return err
 }
 
 // Announce holds a key under a lease until ctx ends or the lease is lost.

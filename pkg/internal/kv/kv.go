@@ -29,6 +29,14 @@ type Shared interface {
 	Announce(ctx context.Context, key string, value []byte) error
 }
 
+// Watcher is a store that reports changes.
+type Watcher interface {
+	// Watch calls changed with "" once it is watching, and then with each key
+	// under the prefix that is put or deleted. It returns nil when ctx ends, and
+	// an error as soon as it may have missed a change.
+	Watch(ctx context.Context, prefix string, changed func(key string)) error
+}
+
 // Entry is a key and its value, which is never empty.
 type Entry struct {
 	Key   string
@@ -43,6 +51,10 @@ type Change struct {
 	// nil means absent.
 	Guarded bool
 	Old     []byte
+	// Floor, if not nil, makes the key a counter that only rises. The commit
+	// depends on the key not sorting before Floor, where absent means empty, and
+	// Value is written only if it sorts after the key's. Only a [Shared] has it.
+	Floor []byte
 }
 
 // Put returns a change that sets key whatever it holds.
