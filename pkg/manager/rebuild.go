@@ -83,7 +83,8 @@ func salvaged[T any](r *rebuild, prefix string) (records []*T) {
 }
 
 func (r *rebuild) begin(m *Manager, config Config) error {
-	r.m, r.old = m, statefile.Salvage(m.root.StateFile())
+	r.m = m
+	r.old, _ = statefile.Salvage(m.root.StateFile())
 	for _, format := range salvaged[record.Format](r, record.FormatKey) {
 		if err := record.CheckVersion("the state file "+m.root.StateFile(), format.Version); err != nil {
 			return err

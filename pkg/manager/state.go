@@ -14,6 +14,7 @@ import (
 	"github.com/berth-volumes/berth/pkg/manager/internal/rootdir"
 	"github.com/berth-volumes/berth/pkg/manager/internal/statefile"
 	"github.com/berth-volumes/berth/pkg/volume"
+	"github.com/berth-volumes/berth/util/durable"
 )
 
 // openState opens the state file, making it only in a root that was never used.
@@ -111,7 +112,7 @@ func errNeedsCluster(root string) error {
 // replaceState atomically puts a state file with the given entries in place.
 func (m *Manager) replaceState(entries []kv.Entry) error {
 	entries = append(entries, kv.Entry{Key: record.FormatKey, Value: record.Encode(record.FormatKey, record.Format{Version: record.Version})})
-	return rootdir.Replace(m.root.StateFile(), func(draft string) error { return statefile.Create(draft, entries) })
+	return durable.Replace(m.root.StateFile(), func(draft string) error { return statefile.Create(draft, entries, 0) })
 }
 
 // commit writes to a store and reports the write as a checkpoint.

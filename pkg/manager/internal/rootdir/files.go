@@ -11,6 +11,7 @@ import (
 
 	"github.com/berth-volumes/berth/pkg/manager/internal/record"
 	"github.com/berth-volumes/berth/pkg/volume"
+	"github.com/berth-volumes/berth/util/durable"
 )
 
 // Identity says whose root this is. It is kept apart from the state file, so
@@ -23,6 +24,8 @@ type Identity struct {
 	// once that has been reached.
 	Clustered bool   `json:"clustered,omitempty"`
 	Cluster   string `json:"cluster,omitempty"`
+	// Path is where the root was when it was last opened or rebuilt.
+	Path string `json:"path,omitempty"`
 }
 
 func (d *Dir) identityFile() string { return d.join("identity") }
@@ -38,9 +41,9 @@ func (d *Dir) Identity() (Identity, error) {
 	return *identity, record.CheckVersion("the root "+d.Path, identity.Version)
 }
 
-// SetIdentity stores the root's identity.
+// SetIdentity stores the root's identity, with at least the present version.
 func (d *Dir) SetIdentity(identity Identity) error {
-	identity.Version = record.Version
+	identity.Version = max(identity.Version, record.Version)
 	return write(d.identityFile(), identity)
 }
 
@@ -52,13 +55,13 @@ func (d *Dir) SetReceipt(id string, receipt record.Receipt) error {
 // DropReceipt removes a receipt, if there is one.
 func (d *Dir) DropReceipt(id string) error {
 	path := d.join("receipts", id)
-	_ = os.Remove(path + draft) // left by a crash
+	_ = os.Remove(path + durable.Draft) // left by a crash
 	if err := os.Remove(path); errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if err != nil {
 		return err
 	}
-	return syncDir(filepath.Dir(path))
+	return durable.SyncDir(filepath.Dir(path))
 }
 
 // Receipts returns the readable receipts by id, and an error for each other one.
@@ -70,7 +73,7 @@ func (d *Dir) Receipts() (map[string]record.Receipt, []error) {
 	receipts := map[string]record.Receipt{}
 	var failures []error
 	for _, file := range files {
-		if strings.HasSuffix(file.Name(), draft) {
+		if strings.HasSuffix(file.Name(), durable.Draft) {
 			continue
 		}
 		if receipt, err := read[record.Receipt](d.join("receipts", file.Name())); err != nil {
@@ -82,20 +85,6 @@ func (d *Dir) Receipts() (map[string]record.Receipt, []error) {
 	return receipts, failures
 }
 
-const draft = ".new"
-
-// Replace has fill write and sync a draft, and then durably renames it to path.
-func Replace(path string, fill func(draft string) error) error {
-	if err := fill(path + draft); err != nil {
-		_ = os.Remove(path + draft)
-		return err
-	}
-	if err := os.Rename(path+draft, path); err != nil {
-		return err
-	}
-	return syncDir(filepath.Dir(path))
-}
-
 func read[T any](path string) (*T, error) {
 	stored, err := os.ReadFile(path)
 	if err != nil {
@@ -105,17 +94,10 @@ func read[T any](path string) (*T, error) {
 }
 
 func write[T any](path string, value T) error {
-	err := Replace(path, func(draft string) error {
-		if err := makeDurably(filepath.Dir(path), 0o700); err != nil {
-			return err
-		}
-		file, err := os.OpenFile(draft, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
-		if err != nil {
-			return err
-		}
-		_, err = file.Write(record.Encode(filepath.Base(path), value))
-		return errors.Join(err, file.Sync(), file.Close())
-	})
+	err := makeDurably(filepath.Dir(path), 0o700)
+	if err == nil {
+		err = durable.WriteFile(path, record.Encode(filepath.Base(path), value))
+	}
 	if errors.Is(err, unix.ENOSPC) {
 		return volume.Errorf(volume.ErrNoSpace, "cannot write %s: no space left on device: free some space on that disk", path)
 	}
@@ -133,13 +115,5 @@ func makeDurably(path string, mode fs.FileMode) error {
 	if err := os.Mkdir(path, mode); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
-	return errors.Join(os.Chmod(path, mode), syncDir(filepath.Dir(path)))
-}
-
-func syncDir(path string) error {
-	dir, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
+	return errors.Join(os.Chmod(path, mode), durable.SyncDir(filepath.Dir(path)))
 }

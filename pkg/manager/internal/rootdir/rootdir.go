@@ -18,8 +18,9 @@ import (
 // Dir is a root that this process has locked.
 type Dir struct {
 	// Path is absolute and has no symbolic links.
-	Path string
-	lock *os.File
+	Path  string
+	lock  *os.File
+	marks marksFile
 }
 
 // Lock makes the root if need be, and takes it for this process. If another
@@ -37,6 +38,7 @@ func Lock(ctx context.Context, path string, wait bool) (*Dir, error) {
 	for delay := time.Millisecond; ; delay = min(2*delay, 20*time.Millisecond) {
 		err = unix.Flock(int(dir.lock.Fd()), unix.LOCK_EX|unix.LOCK_NB)
 		if err == nil {
+			dir.marks.open(dir.join(marksName))
 			return dir, nil
 		}
 		if !errors.Is(err, unix.EWOULDBLOCK) {
@@ -70,6 +72,7 @@ func open(path string) (dir *Dir, err error) {
 
 // Unlock gives the root up.
 func (d *Dir) Unlock() error {
+	_ = d.marks.file.Close()
 	// Closing alone would leave the lock with a child that has not run exec yet.
 	return errors.Join(unix.Flock(int(d.lock.Fd()), unix.LOCK_UN), d.lock.Close())
 }

@@ -4,8 +4,11 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"io/fs"
+	"os"
 	"runtime"
 	"sync"
+	"sync/atomic"
 
 	"go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
@@ -17,8 +20,10 @@ import (
 // File is an open state file. It implements [kv.Store], and ignores contexts:
 // a call on a local disk is brief, and is better finished than left in doubt.
 type File struct {
-	path string
-	db   *bbolt.DB
+	path       string
+	db         *bbolt.DB
+	opened     fs.FileInfo
+	generation atomic.Uint64
 
 	writing chan struct{} // filled by whoever commits the queue
 	mu      sync.Mutex
@@ -33,6 +38,36 @@ type write struct {
 
 // Close waits for the calls under way, and makes later ones fail.
 func (f *File) Close() error { return f.db.Close() }
+
+// Generation counts the commits, and is never ahead of what is durable.
+func (f *File) Generation() uint64 { return f.generation.Load() }
+
+// Check fails if the file is gone, was replaced, or cannot be written.
+func (f *File) Check() error {
+	if err := f.inPlace(); err != nil {
+		return err
+	}
+	return CheckPath(f.path)
+}
+
+// CheckPath fails if there is no file at path, or it cannot be written.
+func CheckPath(path string) error {
+	file, err := os.OpenFile(path, os.O_WRONLY, 0)
+	if errors.Is(err, fs.ErrNotExist) {
+		return damaged(path, "is missing")
+	} else if err != nil {
+		return writeError(path, err)
+	}
+	return file.Close()
+}
+
+func (f *File) inPlace() error {
+	now, err := os.Stat(f.path)
+	if errors.Is(err, fs.ErrNotExist) || err == nil && !os.SameFile(now, f.opened) {
+		return damaged(f.path, "was deleted or replaced while in use")
+	}
+	return writeError(f.path, err)
+}
 
 // Get implements [kv.Store].
 func (f *File) Get(_ context.Context, key string) (value []byte, err error) {
@@ -99,6 +134,7 @@ func (f *File) Commit(_ context.Context, changes ...kv.Change) error {
 }
 
 func (f *File) commit(batch []*write) {
+	next := f.Generation() + 1
 	err := writeError(f.path, f.guard(func() error {
 		return f.db.Update(func(tx *bbolt.Tx) error {
 			records := tx.Bucket(bucket)
@@ -109,9 +145,13 @@ func (f *File) commit(batch []*write) {
 					return err
 				}
 			}
-			return nil
+			return records.SetSequence(next)
 		})
 	}))
+	if err == nil {
+		f.generation.Store(next)
+		err = f.inPlace()
+	}
 	for _, w := range batch {
 		if err != nil {
 			w.err = err

@@ -19,7 +19,7 @@ func FuzzHeader(f *testing.F) {
 		entries = append(entries, kv.Entry{Key: fmt.Sprintf("key/%03d", i), Value: fmt.Appendf(nil, "%0100d", i)})
 	}
 	original := filepath.Join(f.TempDir(), "state.db")
-	if err := Create(original, entries); err != nil {
+	if err := Create(original, entries, 0); err != nil {
 		f.Fatal(err)
 	}
 	whole, err := os.ReadFile(original)

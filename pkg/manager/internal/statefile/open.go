@@ -25,8 +25,8 @@ var bucket = []byte("records")
 // commits that release and delete volumes.
 const headroom = 1 << 20
 
-// Create makes a file with the given entries at path, replacing any that is there.
-func Create(path string, entries []kv.Entry) error {
+// Create makes a file with the given entries and generation at path, replacing any that is there.
+func Create(path string, entries []kv.Entry, generation uint64) error {
 	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
@@ -40,6 +40,9 @@ func Create(path string, entries []kv.Entry) error {
 	}
 	err = db.Update(func(tx *bbolt.Tx) error {
 		records, err := tx.CreateBucket(bucket)
+		if err == nil {
+			err = records.SetSequence(generation)
+		}
 		for _, entry := range entries {
 			if err == nil {
 				err = records.Put([]byte(entry.Key), entry.Value)
@@ -60,14 +63,14 @@ func Open(path string) (*File, error) {
 }
 
 // Salvage returns the entries that can still be read from a damaged file.
-func Salvage(path string) []kv.Entry {
+func Salvage(path string) (entries []kv.Entry, generation uint64) {
 	file, err := open(path, true)
 	if err != nil {
-		return nil
+		return nil, 0
 	}
 	defer file.Close()
-	entries, _ := file.list("")
-	return entries
+	entries, _ = file.list("")
+	return entries, file.Generation()
 }
 
 func open(path string, readOnly bool) (*File, error) {
@@ -83,7 +86,13 @@ func open(path string, readOnly bool) (*File, error) {
 				return opened, err
 			},
 		})
-		return err
+		if err != nil {
+			return err
+		}
+		if f.opened, err = opened.Stat(); err != nil {
+			return err
+		}
+		return f.view(func(records *bbolt.Bucket) { f.generation.Store(records.Sequence()) })
 	})
 	if err == nil {
 		return f, nil
@@ -144,7 +153,7 @@ func (f *File) guard(use func() error) (err error) {
 }
 
 func damaged(path, how string) error {
-	return volume.Errorf(volume.ErrNeedsRepair, "the state file %s %s: run `berth recover --rebuild`", path, how)
+	return volume.Errorf(volume.ErrNeedsRepair, "the state file %s %s: %v", path, how, volume.Remedy{Action: volume.DoRebuild})
 }
 
 func writeError(path string, err error) error {
