@@ -31,7 +31,7 @@ type Param struct {
 	Position int
 }
 
-var plainKey = regexp.MustCompile(`^[a-z][a-z0-9_.-]{0,31}$`)
+var plainKey = regexp.MustCompile(`^(X-mount\.)?[a-z][a-z0-9_.-]{0,31}$`)
 
 // String names the option without giving away what might be a secret.
 func (p Param) String() string {
@@ -42,35 +42,6 @@ func (p Param) String() string {
 		return fmt.Sprintf("mount option %d (%s=...)", p.Position, p.Key)
 	}
 	return fmt.Sprintf("mount option %d", p.Position)
-}
-
-// generic holds the options that no filesystem sees. Those with no effect are
-// for fstab, and are common in lists copied from there.
-var generic = map[string]struct{ clear, set int }{
-	"ro":            {set: unix.MOUNT_ATTR_RDONLY},
-	"rw":            {clear: unix.MOUNT_ATTR_RDONLY},
-	"nosuid":        {set: unix.MOUNT_ATTR_NOSUID},
-	"suid":          {clear: unix.MOUNT_ATTR_NOSUID},
-	"nodev":         {set: unix.MOUNT_ATTR_NODEV},
-	"dev":           {clear: unix.MOUNT_ATTR_NODEV},
-	"noexec":        {set: unix.MOUNT_ATTR_NOEXEC},
-	"exec":          {clear: unix.MOUNT_ATTR_NOEXEC},
-	"nodiratime":    {set: unix.MOUNT_ATTR_NODIRATIME},
-	"diratime":      {clear: unix.MOUNT_ATTR_NODIRATIME},
-	"nosymfollow":   {set: unix.MOUNT_ATTR_NOSYMFOLLOW},
-	"symfollow":     {clear: unix.MOUNT_ATTR_NOSYMFOLLOW},
-	"noatime":       {clear: unix.MOUNT_ATTR__ATIME, set: unix.MOUNT_ATTR_NOATIME},
-	"strictatime":   {clear: unix.MOUNT_ATTR__ATIME, set: unix.MOUNT_ATTR_STRICTATIME},
-	"relatime":      {clear: unix.MOUNT_ATTR__ATIME},
-	"atime":         {clear: unix.MOUNT_ATTR_NOATIME},
-	"nostrictatime": {clear: unix.MOUNT_ATTR_STRICTATIME},
-	"norelatime":    {},
-	"defaults":      {},
-	"auto":          {},
-	"noauto":        {},
-	"nofail":        {},
-	"nouser":        {},
-	"_netdev":       {},
 }
 
 // maxLength is fsconfig's limit on a key or a value.
@@ -84,36 +55,36 @@ func Parse(options []string) (Set, error) {
 	for _, entry := range options {
 		for _, option := range split(entry) {
 			position++
-			if effect, ok := generic[option]; ok {
-				set.Attributes = set.Attributes&^effect.clear | effect.set
-				continue
-			}
 			param := Param{Position: position}
 			param.Key, param.Value, param.HasValue = strings.Cut(option, "=")
 			if value := param.Value; len(value) >= 2 && value[0] == '"' && value[len(value)-1] == '"' {
 				param.Value = value[1 : len(value)-1]
 			}
-			if strings.HasPrefix(param.Key, "x-") {
-				continue
-			}
-			if err := check(param); err != nil {
+			if err := set.add(param); err != nil {
 				return Set{}, err
 			}
-			set.Params = append(set.Params, param)
 		}
 	}
 	return set, nil
 }
 
-func check(param Param) error {
-	switch param.Key {
-	case "source", "device", "loop", "bind", "rbind", "move", "remount",
-		"shared", "rshared", "slave", "rslave", "private", "rprivate", "unbindable", "runbindable":
-		return volume.Errorf(volume.ErrInvalid, "%v would change what is mounted or how it propagates: leave it out", param)
+func (s *Set) add(param Param) error {
+	if why := refusal(param); why != "" {
+		return volume.Errorf(volume.ErrInvalid, "%v %s", param, why)
 	}
-	if param.Key == "" || len(param.Key) > maxLength || len(param.Value) > maxLength ||
-		strings.ContainsAny(param.Key+param.Value, "\x00\n\"") {
+	switch effect, isFlag := flags[param.Key]; {
+	case strings.Count(param.Value, `"`)%2 == 1 && strings.Contains(param.Value, ","):
+		return volume.Errorf(volume.ErrInvalid, "%v is malformed: close its quote", param)
+	case isIgnored(param):
+	// A new mount has none under it, so "recursive" adds nothing.
+	case isFlag && param.HasValue && param.Value != "recursive":
+		return volume.Errorf(volume.ErrInvalid, "%v takes no value: give its name alone", param)
+	case isFlag:
+		s.Attributes = s.Attributes&^effect.clear | effect.set
+	case param.Key == "" || len(param.Key) > maxLength || len(param.Value) > maxLength || strings.ContainsAny(param.Key+param.Value, "\x00\n\""):
 		return volume.Errorf(volume.ErrInvalid, "%v is malformed: write NAME or NAME=VALUE, each part at most %d bytes", param, maxLength)
+	case !lacksSecurityModule(param.Key):
+		s.Params = append(s.Params, param)
 	}
 	return nil
 }

@@ -11,7 +11,15 @@ import (
 	"github.com/berth-volumes/berth/pkg/volume"
 )
 
+// withSecurityModules makes the kernel seem to have SELinux and Smack, or neither.
+func withSecurityModules(t *testing.T, enabled bool) {
+	before := exists
+	exists = func(string) bool { return enabled }
+	t.Cleanup(func() { exists = before })
+}
+
 func TestParse(t *testing.T) {
+	withSecurityModules(t, true)
 	got, err := Parse([]string{"ro, nosuid,,rw", "strictatime", "noatime", "x-systemd.after=a", `context="u:r:t:s0:c1,c2",discard`, "usrjquota="})
 	if err != nil {
 		t.Fatal(err)
@@ -22,6 +30,36 @@ func TestParse(t *testing.T) {
 	want := []Param{{"context", "u:r:t:s0:c1,c2", true, 7}, {"discard", "", false, 8}, {"usrjquota", "", true, 9}}
 	if !slices.Equal(got.Params, want) {
 		t.Errorf("got %#v, want %#v", got.Params, want)
+	}
+}
+
+func TestLabelsNeedTheirSecurityModule(t *testing.T) {
+	options := []string{`context="u:r:t:s0:c1,c2",fscontext=a,defcontext=b,rootcontext=c,seclabel,smackfsroot=*,discard`}
+	for enabled, want := range map[bool]int{true: 7, false: 1} {
+		withSecurityModules(t, enabled)
+		if got, err := Parse(options); err != nil || len(got.Params) != want {
+			t.Errorf("enabled %v: got %v, %v, want %d options", enabled, got.Params, err, want)
+		}
+	}
+}
+
+func TestWhatCannotBeHonouredIsRefused(t *testing.T) {
+	for option, want := range map[string]string{
+		"X-mount.subdir=data": "sub-path", "X-mount.owner=70": "owner", "X-mount.group=70": "owner", "X-mount.mode=0700": "mode",
+		"X-mount.auto-fstypes=ext4": "filesystem type", "X-mount.idmap=b:0:1000:1": "not supported", "X-mount.future": "not supported",
+		"offset=512": "what is mounted", "sizelimit=1M": "what is mounted", "encryption=aes": "what is mounted", "verity.roothash=00": "what is mounted",
+		"noiversion": "filesystem to decide", "rootcontext=@target": "give the context", "ro=fs": "no value", "ro=0": "no value",
+		`comment="open,ro`: "malformed",
+	} {
+		if _, err := Parse([]string{"noatime", option}); !errors.Is(err, volume.ErrInvalid) || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), "option 2") {
+			t.Errorf("%s: got %v, want %q", option, err, want)
+		}
+	}
+}
+
+func TestRecursiveIsTheFlagItself(t *testing.T) {
+	if got, err := Parse([]string{"ro=recursive"}); err != nil || !got.ReadOnly() || len(got.Params) > 0 {
+		t.Errorf("got %+v, %v", got, err)
 	}
 }
 
