@@ -3,6 +3,7 @@ package disk
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"slices"
@@ -32,9 +33,9 @@ func (Binder) SetUp(ctx context.Context, req volume.SetUpRequest) (volume.Mount,
 
 	readOnly := req.ReadOnly || src.readOnly()
 	if point.mountRoot {
-		err = verifyBind(src, point, req)
+		err = verifyBind(ctx, src, point, req)
 	} else {
-		err = bindDirectory(ctx, src, point, req)
+		err = bindClaim(ctx, src, point, req)
 	}
 	if err != nil {
 		return volume.Mount{}, err
@@ -53,6 +54,8 @@ func (p mountPoint) occupied() error {
 	return volume.Errorf(volume.ErrConflict, "something else is mounted at %s: unmount it, or use another target", p.path)
 }
 
+func (p mountPoint) isEmptyFile() bool { return p.is(unix.S_IFREG) && p.size == 0 }
+
 func openMountPoint(path string, block bool) (mountPoint, error) {
 	fd, err := unix.Open(path, pathFlags, 0)
 	if err != nil {
@@ -65,12 +68,12 @@ func openMountPoint(path string, block bool) (mountPoint, error) {
 	case err != nil:
 		err = failed(err, "stat %s", path)
 	case point.mountRoot:
-	case block && (!point.is(unix.S_IFREG) || point.size != 0):
+	case block && !point.isEmptyFile():
 		err = volume.Errorf(volume.ErrConflict, "%s is not an empty file, which a raw block volume needs: use another target", path)
-	case !block && !point.is(unix.S_IFDIR):
-		err = volume.Errorf(volume.ErrConflict, "%s is not a directory: use another target", path)
-	case !block:
+	case point.is(unix.S_IFDIR):
 		err = point.checkEmpty()
+	case !point.isEmptyFile():
+		err = volume.Errorf(volume.ErrConflict, "%s is not a directory or an empty file: use another target", path)
 	}
 	if err != nil {
 		unix.Close(fd)
@@ -93,19 +96,26 @@ func (p mountPoint) checkEmpty() error {
 	return nil
 }
 
-func verifyBind(src *source, point mountPoint, req volume.SetUpRequest) error {
+func verifyBind(ctx context.Context, src *source, point mountPoint, req volume.SetUpRequest) error {
 	want := src.stat
 	if req.SubPath != "" {
-		fd, err := openBeneath(src.fd, req.SubPath)
-		if err != nil {
-			return point.occupied()
-		}
-		defer unix.Close(fd)
-		if want, err = statFD(fd); err != nil {
-			return failed(err, "stat sub-path %q", req.SubPath)
+		if fd, err := openBeneath(src.fd, req.SubPath); err != nil {
+			want = fileStat{number: want.number} // no file has inode 0
+		} else {
+			defer unix.Close(fd)
+			if want, err = statFD(fd); err != nil {
+				return failed(err, "stat sub-path %q", req.SubPath)
+			}
 		}
 	}
-	if point.number != want.number || point.inode != want.inode {
+	switch {
+	case point.number != want.number:
+		return point.occupied()
+	case point.inode == want.inode:
+	// Editors save a file by renaming another over it, which a bind does not follow.
+	case point.is(unix.S_IFREG) && !want.is(unix.S_IFDIR):
+		volume.Warn(ctx, fmt.Sprintf("sub-path %q was replaced or removed, and %s still shows the old file: release the claim and mount it again", req.SubPath, point.path))
+	default:
 		return point.occupied()
 	}
 	var usage unix.Statfs_t
@@ -118,30 +128,25 @@ func verifyBind(src *source, point mountPoint, req volume.SetUpRequest) error {
 	return nil
 }
 
-func bindDirectory(ctx context.Context, src *source, point mountPoint, req volume.SetUpRequest) error {
-	// A reader must not change the files of a writer beside it.
-	if req.FSGroup != nil && !req.ReadOnly && !src.readOnly() {
-		if err := applyFSGroup(ctx, src, *req.FSGroup); err != nil {
-			return err
-		}
-		if req.Owner != nil && req.SubPath == "" { // the root's group records the walk
-			req.Owner = &volume.Owner{UID: req.Owner.UID, GID: *req.FSGroup}
-		}
-	}
-	dir := src.fd
-	if req.SubPath != "" {
+// bindClaim changes nothing in the volume until it knows that the claim fits.
+func bindClaim(ctx context.Context, src *source, point mountPoint, req volume.SetUpRequest) error {
+	fd := src.fd
+	switch {
+	case req.SubPath != "":
 		var err error
-		if dir, err = makeSubPath(src, req.SubPath, req.FSGroup); err != nil {
+		if fd, err = openSubPath(src, point, req); err != nil {
 			return err
 		}
-		defer unix.Close(dir)
+		defer unix.Close(fd)
+	case !point.is(unix.S_IFDIR):
+		return volume.Errorf(volume.ErrConflict, "%s is not a directory: use another target", point.path)
 	}
 	if !src.readOnly() {
-		if err := setOwnership(dir, req.Owner, req.Mode); err != nil {
+		if err := applyOwnership(ctx, src, fd, req.MountSpec); err != nil {
 			return err
 		}
 	}
-	return bind(dir, point, req.ReadOnly)
+	return bind(fd, point, req.ReadOnly)
 }
 
 // bind mounts the file or directory at fd. A bind and then a remount would be

@@ -12,16 +12,38 @@ import (
 	"github.com/berth-volumes/berth/pkg/volume"
 )
 
+// applyOwnership gives a claim its fsGroup, and then the owner and mode of the
+// file or directory at fd, which the claim mounts.
+func applyOwnership(ctx context.Context, src *source, fd int, spec volume.MountSpec) error {
+	// A reader must not change the files of a writer beside it.
+	if spec.FSGroup == nil || spec.ReadOnly {
+		return setOwnership(fd, spec.Owner, spec.Mode)
+	}
+	root := rootOwnership{group: *spec.FSGroup}
+	if spec.SubPath == "" {
+		root.mode = spec.Mode
+		if spec.Owner != nil {
+			spec.Owner = &volume.Owner{UID: spec.Owner.UID, GID: root.group}
+		}
+	}
+	if err := applyFSGroup(ctx, src, root); err != nil {
+		return err
+	}
+	return setOwnership(fd, spec.Owner, spec.Mode)
+}
+
 // setOwnership gives the file at fd an owner and a mode, and writes only what differs.
 func setOwnership(fd int, owner *volume.Owner, mode *uint32) error {
 	if owner == nil && mode == nil {
 		return nil
 	}
 	stat, err := statFD(fd)
-	if err == nil && owner != nil && (stat.uid != owner.UID || stat.gid != owner.GID) {
+	chown := owner != nil && (stat.uid != owner.UID || stat.gid != owner.GID)
+	if err == nil && chown {
 		err = unix.Fchownat(fd, "", int(owner.UID), int(owner.GID), unix.AT_EMPTY_PATH)
 	}
-	if err == nil && mode != nil && stat.mode&0o7777 != *mode {
+	// A new owner takes a file's setuid and setgid bits away.
+	if err == nil && mode != nil && (chown || stat.mode&0o7777 != *mode) {
 		err = chmod(fd, *mode)
 	}
 	return failed(err, "set the claim's owner and mode")
@@ -30,17 +52,38 @@ func setOwnership(fd int, owner *volume.Owner, mode *uint32) error {
 // chmod works on an O_PATH descriptor, which fchmod does not.
 func chmod(fd int, mode uint32) error { return unix.Chmod(fdPath(fd), mode&0o7777) }
 
-// applyFSGroup lets a group read and write all of a volume. The root's group
-// changes last, so it records that a walk came to its end.
-func applyFSGroup(ctx context.Context, src *source, group uint32) error {
-	if src.stat.gid == group {
+// rootOwnership is what a finished fsGroup walk leaves on a volume's root.
+type rootOwnership struct {
+	group uint32
+	// mode is the claim's own for the root, or nil if the walk decides it.
+	mode *uint32
+}
+
+// recordedIn reports whether the root shows that a walk came to its end.
+func (r rootOwnership) recordedIn(root fileStat) bool {
+	// Every new root has group 0, so with that group a plain mode proves nothing.
+	hasClaimsMode := r.mode != nil && root.mode&0o7777 == *r.mode && r.group != 0
+	return root.gid == r.group && (hasClaimsMode || root.mode == grantedMode(root))
+}
+
+// applyFSGroup lets a group read and write all of a volume. The root changes
+// last, so that an interrupted walk is redone.
+func applyFSGroup(ctx context.Context, src *source, root rootOwnership) error {
+	if root.recordedIn(src.stat) {
 		return nil
 	}
-	walk := groupWalk{group: group}
+	walk := groupWalk{group: root.group}
 	if src.usage.Files > src.usage.Ffree {
 		walk.total = int64(src.usage.Files - src.usage.Ffree)
 	}
-	return walk.visit(ctx, src.fd, "/")
+	if root.mode == nil {
+		return walk.visit(ctx, src.fd, "/")
+	}
+	// The root is not opened wider than its own mode, even for a moment.
+	if err := walk.visitEntries(ctx, src.fd, "/"); err != nil {
+		return err
+	}
+	return setOwnership(src.fd, &volume.Owner{UID: src.stat.uid, GID: root.group}, root.mode)
 }
 
 type groupWalk struct {
@@ -108,11 +151,7 @@ func grant(fd int, stat fileStat, group uint32) error {
 	if stat.is(unix.S_IFBLK) || stat.is(unix.S_IFCHR) {
 		return nil
 	}
-	mode := stat.mode | 0o660
-	if stat.is(unix.S_IFDIR) {
-		mode |= unix.S_ISGID | 0o110
-	}
-	if mode != stat.mode && !stat.is(unix.S_IFLNK) {
+	if mode := grantedMode(stat); mode != stat.mode && !stat.is(unix.S_IFLNK) {
 		if err := chmod(fd, mode); err != nil {
 			return err
 		}
@@ -121,4 +160,12 @@ func grant(fd int, stat fileStat, group uint32) error {
 		return nil
 	}
 	return unix.Fchownat(fd, "", -1, int(group), unix.AT_EMPTY_PATH)
+}
+
+// grantedMode is a file's mode with the permissions that an fsGroup adds.
+func grantedMode(stat fileStat) uint32 {
+	if stat.is(unix.S_IFDIR) {
+		return stat.mode | unix.S_ISGID | 0o770
+	}
+	return stat.mode | 0o660
 }

@@ -28,7 +28,7 @@ func TestSubPathStaysInside(t *testing.T) {
 		ok(t, os.Symlink(to, v.path()+"/"+name))
 	}
 	equal(t, "file", read(t, v.claim(volume.MountSpec{SubPath: "within/b"})+"/file"), "inside")
-	for _, sub := range []string{"absolute", "absolute/new", "relative", "relative/new", "..", "/etc", "cycle", "dangling/x", "a/b/file"} {
+	for _, sub := range []string{"absolute", "absolute/new", "relative", "relative/new", "..", "/etc", "cycle", "dangling/x", "a/b/file/x"} {
 		fails(t, v.setUp(v.target(), volume.MountSpec{SubPath: sub, Mode: new(uint32(0o777))}), volume.ErrInvalid, "sub-path")
 	}
 
