@@ -23,15 +23,7 @@ func readText(r io.Reader, limit int64) ([]byte, error) {
 	if int64(len(text)) > limit {
 		return nil, fmt.Errorf("it is larger than %d MiB: check that it is the right file, or make it smaller", limit>>20)
 	}
-	// PowerShell redirects to UTF-16. Without a mark, an ASCII first letter tells it.
-	unmarked := transform.Transformer(transform.Nop)
-	switch {
-	case len(text) > 1 && text[0] != 0 && text[1] == 0:
-		unmarked = unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM).NewDecoder()
-	case len(text) > 1 && text[0] == 0 && text[1] != 0:
-		unmarked = unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM).NewDecoder()
-	}
-	if text, _, err = transform.Bytes(unicode.BOMOverride(unmarked), text); err != nil {
+	if text, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), text); err != nil {
 		return nil, err
 	}
 

@@ -15,8 +15,8 @@ import (
 )
 
 // Read returns the root node of each document that is not empty. It takes
-// UTF-8 and UTF-16, byte-order marks and any line ending. It refuses input of
-// more than limit bytes, and aliases that loop or expand beyond reason.
+// UTF-8, UTF-16 that has a byte-order mark, and any line ending. It refuses input
+// of more than limit bytes, and aliases that loop or expand beyond reason.
 func Read(r io.Reader, limit int64) ([]*yaml.Node, error) {
 	text, err := readText(r, limit)
 	if err != nil {

@@ -21,7 +21,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		"CR":              strings.ReplaceAll(clean, "\n", "\r"),
 		"joined marks":    "\ufeffa: café\n\ufeff---\na: b",
 		"UTF-16":          utf16(unicode.LittleEndian, unicode.UseBOM, clean),
-		"unmarked UTF-16": utf16(unicode.BigEndian, unicode.IgnoreBOM, clean),
+		"big-endian":      utf16(unicode.BigEndian, unicode.UseBOM, clean),
 		"empty documents": "---\n# nothing\n---\n" + clean + "---\n...\n",
 		"Latin-1 comment": "# l'\xe9t\xe9\na: café # \xe9\n---\na: b\n",
 		"JSON stream":     "\t{\"a\": \"caf\\u00e9\"}\n{\"a\": \"b\"}",
@@ -54,6 +54,8 @@ func TestRefusals(t *testing.T) {
 		"```yaml\na: b\n```":         "fence on line 1",
 		"a: *hunter2":                "put it in quotes",
 		`{"a": "hunter2`:             "cut short",
+
+		utf16(unicode.LittleEndian, unicode.IgnoreBOM, "a: b"): "save the file as UTF-8",
 	} {
 		_, err := Read(strings.NewReader(text), 1<<20)
 		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
