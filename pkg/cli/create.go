@@ -7,7 +7,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/berth-volumes/berth/pkg/internal/options"
 	"github.com/berth-volumes/berth/pkg/manager"
+	"github.com/berth-volumes/berth/util/bytesize"
 )
 
 func (a *app) createCommand() *cobra.Command {
@@ -30,11 +32,7 @@ func (a *app) createCommand() *cobra.Command {
 			return a.report(v, "created %s", summary(v))
 		},
 	}
-	flags := cmd.Flags()
-	sizeFlag(flags, &req.Size, "`SIZE`, such as 512Mi or 10Gi (default the source's or the class's)")
-	volumeFlags(flags, &req.Class, &req.Plugin, &req.Options)
-	flags.StringVar(&req.FromSnapshot, "from-snapshot", "", "start with the contents of `SNAPSHOT`")
-	flags.StringVar(&req.Clone, "clone", "", "start with the contents of `VOLUME`")
+	optionFlags(cmd.Flags(), &req, func(options.Option) bool { return true })
 	return cmd
 }
 
@@ -65,8 +63,10 @@ func (a *app) importCommand() *cobra.Command {
 	}
 	flags := cmd.Flags()
 	parsedFlag(flags, &req.Handle, resolveHandle, "handle", "the backend's `HANDLE`: an image file, POOL/IMAGE, a Cinder id or a CSI volume id")
-	volumeFlags(flags, &req.Class, &req.Plugin, &req.Options)
-	sizeFlag(flags, &req.Size, "`SIZE` to record, if the backend does not tell it")
+	var given manager.ProvisionRequest
+	optionFlags(flags, &given, func(option options.Option) bool { return !option.NewOnly })
+	cmd.PreRun = func(*cobra.Command, []string) { options.CopyToImport(&req, given) }
+	flags.Lookup("size").Usage = "`SIZE` to record, if the backend does not tell it"
 	pairsFlag(flags, &req.Context, "context", "`KEY=VALUE` of a CSI volume's context (repeatable)")
 	flags.BoolVar(&req.FormatIfBlank, "format-if-blank", false, "format it at the first mount, if it proves to be all zeros")
 	flags.BoolVar(&req.Own, "own", false, "let 'berth delete' destroy it")
@@ -103,7 +103,7 @@ func (a *app) expandCommand() *cobra.Command {
 			return a.report(v, "expanded %s", summary(v))
 		},
 	}
-	sizeFlag(cmd.Flags(), &req.Size, "the new `SIZE`, such as 2Gi")
+	parsedFlag(cmd.Flags(), &req.Size, bytesize.Parse, "size", "the new `SIZE`, such as 2Gi")
 	require(cmd, "size")
 	return cmd
 }

@@ -4,16 +4,14 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/berth-volumes/berth/pkg/internal/fileperm"
-	"github.com/berth-volumes/berth/pkg/internal/secretref"
+	"github.com/berth-volumes/berth/pkg/internal/options"
 	"github.com/berth-volumes/berth/pkg/manager"
-	"github.com/berth-volumes/berth/pkg/volume"
-	"github.com/berth-volumes/berth/util/bytesize"
 )
 
 // operands checks the arguments against the words that follow the command's
@@ -92,58 +90,50 @@ func pathFlag(flags *pflag.FlagSet, to *string, name, usage string) {
 	parsedFlag(flags, to, absolute, name, usage)
 }
 
-func sizeFlag(flags *pflag.FlagSet, to *int64, usage string) {
-	parsedFlag(flags, to, bytesize.Parse, "size", usage)
-}
-
 // pairsFlag adds a flag that takes one KEY=VALUE each time. Commas are text.
 func pairsFlag(flags *pflag.FlagSet, to *map[string]string, name, usage string) {
 	flags.Func(name, usage, func(text string) error {
-		key, value, ok := strings.Cut(text, "=")
-		if !ok || key == "" {
+		key, value, isPair := strings.Cut(text, "=")
+		if !isPair {
 			return errors.New("write it as KEY=VALUE")
 		}
-		if old, set := (*to)[key]; set && old != value {
-			return fmt.Errorf("%.40q is given twice: keep one", key)
-		}
-		if *to == nil {
-			*to = map[string]string{}
-		}
-		(*to)[key] = value
-		return nil
+		return options.AddPair(to, key, value)
 	})
 }
 
-// directoryFlags say which directory of a volume a workload gets, and whose it is.
-func directoryFlags(flags *pflag.FlagSet, subPath *string, owner **volume.Owner, mode **uint32) {
-	flags.StringVar(subPath, "sub-path", "", "mount the directory `PATH` inside the volume, made if missing")
-	parsedFlag(flags, owner, pointer(parseOwner), "owner", "give the mounted directory or device to `UID:GID`")
-	parsedFlag(flags, mode, pointer(fileperm.ParseMode), "mode", "set its permissions to `MODE`, in octal")
+// optionFlag is one of a volume's options, as a flag that reads into a request.
+type optionFlag struct {
+	option  options.Option
+	request *manager.ProvisionRequest
+	text    string
 }
 
-func parseOwner(text string) (volume.Owner, error) {
-	uid, gid, err := fileperm.ParseOwner(text)
-	return volume.Owner{UID: uid, GID: gid}, err
+func (f *optionFlag) String() string { return f.text }
+
+func (f *optionFlag) Set(text string) error {
+	f.text = text
+	return f.option.SetArgument(f.request, text)
 }
 
-// volumeFlags are those that create and import share.
-func volumeFlags(flags *pflag.FlagSet, class, plugin *string, o *manager.Options) {
-	flags.StringVar(class, "class", "", "take the plugin and defaults from `CLASS`")
-	flags.StringVar(plugin, "plugin", "", "use `PLUGIN`")
-	pairsFlag(flags, &o.Parameters, "param", "pass `KEY=VALUE` to the plugin (repeatable)")
-	flags.StringVar(&o.FS, "fs", "", "filesystem `TYPE`: ext4, xfs or btrfs")
-	flags.BoolVar(&o.Block, "block", false, "a raw block device, with no filesystem")
-	parsedFlag(flags, &o.Access, volume.ParseAccessMode, "access", "access `MODE`, such as single-node-writer, RWOP or ROX")
-	flags.StringArrayVar((*[]string)(&o.MountOptions), "mount-option", nil, "mount with `OPTION` (repeatable)")
-	flags.Func("mkfs-option", "pass `ARGS` to mkfs, split at spaces (repeatable)", func(text string) error {
-		o.MkfsOptions = append(o.MkfsOptions, strings.Fields(text)...)
-		return nil
-	})
-	flags.Func("secret", "use the stored secret `[PURPOSE=]NAME` (repeatable)", func(text string) error {
-		if purpose, ref, single := strings.Cut(text, "="); single {
-			return secretref.Set(&o.Secrets, purpose, ref)
+// Type tells the help and [refuseEmpty] what the flag takes.
+func (f *optionFlag) Type() string {
+	return map[options.Kind]string{options.Single: "string", options.Switch: "boolfunc"}[f.option.Kind]
+}
+
+// optionFlags adds a flag for each option of the table that is wanted.
+func optionFlags(flags *pflag.FlagSet, to *manager.ProvisionRequest, wanted func(options.Option) bool) {
+	for _, option := range options.All {
+		if option.Name == "" || !wanted(option) {
+			continue
 		}
-		return secretref.Set(&o.Secrets, "", text)
-	})
-	directoryFlags(flags, &o.SubPath, &o.Owner, &o.Mode)
+		flag := flags.VarPF(&optionFlag{option: option, request: to}, option.Name, "", option.Usage)
+		if option.Kind == options.Switch {
+			flag.NoOptDefVal = "true"
+		}
+	}
+}
+
+// named wants the options that have these names.
+func named(names ...string) func(options.Option) bool {
+	return func(option options.Option) bool { return slices.Contains(names, option.Name) }
 }

@@ -5,7 +5,6 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"github.com/berth-volumes/berth/pkg/internal/fileperm"
 	"github.com/berth-volumes/berth/pkg/manager"
@@ -42,7 +41,7 @@ func (a *app) mountCommand() *cobra.Command {
 	flags.StringVar(&req.Name, "name", "", "`NAME` of the claim, if a workload has several of one volume (default the volume's)")
 	flags.BoolVar(&req.ReadOnly, "read-only", false, "allow no writes through this mount")
 	pathFlag(flags, &req.Target, "target", "mount at `PATH`, which must be empty or missing (default under the root)")
-	claimFlags(flags, &req)
+	claimFlags(cmd, &req)
 	parsedFlag(flags, &req.Until, parseLifetime, "until", "keep the claim until `WHEN`: released or reboot (default released)")
 	flags.BoolVar(&req.TakeOver, "take-over", false, "take the volume from another node, fencing that node first")
 	flags.BoolVar(&req.Force, "force", false, "take it over even if the node cannot be fenced, or is alive and using it")
@@ -51,8 +50,13 @@ func (a *app) mountCommand() *cobra.Command {
 }
 
 // claimFlags are those that mount and run share.
-func claimFlags(flags *pflag.FlagSet, req *manager.SetUpRequest) {
-	directoryFlags(flags, &req.SubPath, &req.Owner, &req.Mode)
+func claimFlags(cmd *cobra.Command, req *manager.SetUpRequest) {
+	flags := cmd.Flags()
+	var given manager.ProvisionRequest
+	optionFlags(flags, &given, named("sub-path", "owner", "mode"))
+	cmd.PreRun = func(*cobra.Command, []string) {
+		req.SubPath, req.Owner, req.Mode = given.SubPath, given.Owner, given.Mode
+	}
 	parsedFlag(flags, &req.FSGroup, pointer(fileperm.ParseID), "fs-group", "let the group `GID` read and write all of the volume")
 	flags.StringVar(&req.SELinuxLabel, "selinux-label", "", "mount with the SELinux `CONTEXT`")
 	pairsFlag(flags, &req.Labels, "label", "note `KEY=VALUE` on the claim (repeatable)")

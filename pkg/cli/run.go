@@ -45,7 +45,7 @@ its exit status is Berth's. --timeout limits mounting and releasing, not the com
 	flags := cmd.Flags()
 	flags.SetInterspersed(false) // what follows the command's name is its own
 	flags.StringArrayVarP(&specs, "volume", "v", nil, "mount `NAME:PATH[:ro]` (repeatable)")
-	claimFlags(flags, &shared)
+	claimFlags(cmd, &shared)
 	require(cmd, "volume")
 	return cmd
 }

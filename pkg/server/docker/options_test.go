@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/berth-volumes/berth/pkg/internal/options"
 	"github.com/berth-volumes/berth/pkg/manager"
 	"github.com/berth-volumes/berth/pkg/volume"
 )
@@ -36,14 +37,29 @@ func TestOptions(t *testing.T) {
 	}
 }
 
+func TestOptionsOfOtherDrivers(t *testing.T) {
+	declared := []string{"pool", "imageFeatures", "fsType"}
+	got, err := parseOptions(map[string]string{"fsType": "xfs", "Pool": "ssd", "image_features": "layering,exclusive-lock"}, declared...)
+	want := volume.Spec{FS: "xfs", Parameters: map[string]string{"pool": "ssd", "imageFeatures": "layering,exclusive-lock"}}
+	if err != nil || !reflect.DeepEqual(got.Spec, want) {
+		t.Errorf("got %+v, %v\nwant %+v", got.Spec, err, want)
+	}
+	for _, name := range []string{"pol", "szie", "size.x", "param.", "adopt", "", "-"} {
+		if _, err := parseOptions(map[string]string{name: "1"}, declared...); !errors.Is(err, volume.ErrInvalid) || !strings.Contains(err.Error(), "clone, pool") {
+			t.Errorf("%q: got %v, want the names that there are", name, err)
+		}
+	}
+}
+
 func TestBadOptions(t *testing.T) {
-	for want, options := range map[string]map[string]string{
+	for want, given := range map[string]map[string]string{
 		"20Gi":           {"size": "20"},
 		`"size"`:         {"size": ""},
 		"no such option": {"password": "hunter2"},
 		"KEY=VALUE":      {"param": "hunter2"},
 		"given twice":    {"param": "a=1", "param.a": "2"},
 		"also given":     {"size": "1Gi", "Size": "2Gi"},
+		"given as fs":    {"fs": "xfs", "fstype": "ext4"},
 		"true or false":  {"block": "maybe"},
 		`"owner"`:        {"owner": "postgres"},
 		`"mode"`:         {"mode": "999"},
@@ -52,9 +68,9 @@ func TestBadOptions(t *testing.T) {
 		"purpose is":     {"secret.mount": "login"},
 		"access mode":    {"access": "all"},
 	} {
-		_, err := parseOptions(options)
+		_, err := parseOptions(given)
 		if !errors.Is(err, volume.ErrInvalid) || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
-			t.Errorf("%v: got %v, want %q", options, err, want)
+			t.Errorf("%v: got %v, want %q", given, err, want)
 		}
 	}
 }
@@ -68,7 +84,7 @@ func FuzzOptions(f *testing.F) {
 		if err != nil && !errors.Is(err, volume.ErrInvalid) || req.Size < 0 {
 			t.Errorf("got size %d and %v", req.Size, err)
 		}
-		if kept := strings.Join(splitMountOptions(value), ""); strings.ReplaceAll(kept, ",", "") != strings.ReplaceAll(value, ",", "") {
+		if kept := strings.Join(options.SplitList(value), ""); strings.ReplaceAll(kept, ",", "") != strings.ReplaceAll(value, ",", "") {
 			t.Errorf("splitting %q left %q", value, kept)
 		}
 	})

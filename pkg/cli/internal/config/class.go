@@ -1,69 +1,92 @@
 package config
 
 import (
-	"strings"
+	"reflect"
+	"strconv"
 
-	"github.com/berth-volumes/berth/pkg/internal/fileperm"
+	"go.yaml.in/yaml/v3"
+
+	"github.com/berth-volumes/berth/pkg/cli/internal/yamlfile"
+	"github.com/berth-volumes/berth/pkg/internal/options"
 	"github.com/berth-volumes/berth/pkg/manager"
-	"github.com/berth-volumes/berth/pkg/volume"
-	"github.com/berth-volumes/berth/util/bytesize"
 )
 
-// class is [manager.Class] as the file spells it.
-type class struct {
-	Plugin       string            `yaml:"plugin"`
-	Size         size              `yaml:"size"`
-	FS           string            `yaml:"fs"`
-	Block        bool              `yaml:"block"`
-	Access       access            `yaml:"access"`
-	MountOptions []string          `yaml:"mountOptions"`
-	MkfsOptions  []string          `yaml:"mkfsOptions"`
-	Parameters   map[string]string `yaml:"parameters"`
-	Secrets      volume.SecretRefs `yaml:"secrets"`
-	SubPath      string            `yaml:"subPath"`
-	Owner        *owner            `yaml:"owner"`
-	Mode         *mode             `yaml:"mode"`
-	Adopt        bool              `yaml:"adopt"`
-}
-
-func (c class) convert() manager.Class {
-	if len(c.MkfsOptions) == 1 { // as on a command line: "-m 0"
-		c.MkfsOptions = strings.Fields(c.MkfsOptions[0])
+// readClass reads the options that a class can give.
+func readClass(s section) (manager.Class, error) {
+	byKey := map[string]options.Option{}
+	for _, option := range options.All {
+		if option.Key != "" {
+			byKey[option.Key] = option
+		}
 	}
-	return manager.Class{Plugin: c.Plugin, Size: int64(c.Size), Options: manager.Options{
-		Spec: volume.Spec{
-			Block: c.Block, FS: c.FS, Access: volume.AccessMode(c.Access),
-			MountOptions: c.MountOptions, MkfsOptions: c.MkfsOptions,
-			Parameters: c.Parameters, Secrets: c.Secrets,
-		},
-		SubPath: c.SubPath, Owner: (*volume.Owner)(c.Owner), Mode: (*uint32)(c.Mode), Adopt: c.Adopt,
-	}}
+	var r manager.ProvisionRequest
+	err := eachKnown(s, byKey, func(value section, option options.Option) error {
+		if yamlfile.IsNull(value.node) {
+			return nil
+		}
+		return readOption(value, option, &r)
+	})
+	return manager.Class{Plugin: r.Plugin, Size: r.Size, Options: r.Options}, err
 }
 
-// These read their own text, where YAML would take a mode of 700 for decimal.
-type (
-	size   int64
-	access volume.AccessMode
-	owner  volume.Owner
-	mode   uint32
-)
-
-func (s *size) UnmarshalText(text []byte) (err error) {
-	*(*int64)(s), err = bytesize.Parse(string(text))
-	return err
+// readOption hands values on as they are written, for YAML would take a mode of
+// 700 for decimal.
+func readOption(s section, option options.Option, r *manager.ProvisionRequest) error {
+	values := []section{s}
+	switch option.Kind {
+	case options.Switch:
+		var on bool
+		if err := s.decode(reflect.ValueOf(&on).Elem()); err != nil {
+			return err
+		}
+		return s.wrap(option.Set(r, "", strconv.FormatBool(on)))
+	case options.List, options.Words:
+		values = s.items()
+	case options.Pairs, options.Keyed:
+		return readPairs(s, option, r)
+	case options.Single:
+	}
+	for _, value := range values {
+		text, err := value.text()
+		if err != nil {
+			return err
+		}
+		if len(values) == 1 { // as on a command line: "-m 0"
+			err = option.SetArgument(r, text)
+		} else {
+			err = option.Set(r, "", text)
+		}
+		if err != nil {
+			return value.wrap(err)
+		}
+	}
+	return nil
 }
 
-func (a *access) UnmarshalText(text []byte) (err error) {
-	*(*volume.AccessMode)(a), err = volume.ParseAccessMode(string(text))
-	return err
+func readPairs(s section, option options.Option, r *manager.ProvisionRequest) error {
+	entries, err := s.entries()
+	if err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		text, err := entry.text()
+		if err != nil {
+			return err
+		}
+		if text == "" && option.Kind == options.Keyed {
+			continue
+		}
+		if err := option.Set(r, entry.key, text); err != nil {
+			return entry.wrap(err)
+		}
+	}
+	return nil
 }
 
-func (o *owner) UnmarshalText(text []byte) (err error) {
-	o.UID, o.GID, err = fileperm.ParseOwner(string(text))
-	return err
-}
-
-func (m *mode) UnmarshalText(text []byte) (err error) {
-	*(*uint32)(m), err = fileperm.ParseMode(string(text))
-	return err
+// text returns a single value as it is written, and a null as "".
+func (s section) text() (text string, err error) {
+	if s.node.Kind != yaml.ScalarNode || s.node.Decode(&text) != nil {
+		return "", s.errorf("expected a single value")
+	}
+	return text, nil
 }

@@ -187,14 +187,14 @@ func (f *File) readClasses(classes, defaultClass section) error {
 		if err := volume.CheckName("class", entry.key); err != nil {
 			return entry.wrap(err)
 		}
-		var c class
-		if err := entry.decode(reflect.ValueOf(&c).Elem()); err != nil {
+		c, err := readClass(entry)
+		if err != nil {
 			return err
 		}
 		if names := f.PluginNames(); !slices.Contains(names, c.Plugin) {
 			return entry.errorf("set plugin to one of %s", strings.Join(names, ", "))
 		}
-		f.Classes[entry.key] = c.convert()
+		f.Classes[entry.key] = c
 	}
 	if err := defaultClass.decode(reflect.ValueOf(&f.DefaultClass).Elem()); err != nil {
 		return err

@@ -154,6 +154,11 @@ func fieldsOf(out reflect.Value) map[string]reflect.Value {
 }
 
 func (s section) decodeFields(fields map[string]reflect.Value) error {
+	return eachKnown(s, fields, section.decode)
+}
+
+// eachKnown visits a mapping's values, and refuses a key that is not among fields.
+func eachKnown[T any](s section, fields map[string]T, visit func(section, T) error) error {
 	entries, err := s.entries()
 	if err != nil {
 		return err
@@ -164,7 +169,7 @@ func (s section) decodeFields(fields map[string]reflect.Value) error {
 			s.line = entry.line
 			return s.errorf("unknown key %.40q: use %s", entry.key, strings.Join(slices.Sorted(maps.Keys(fields)), ", "))
 		}
-		if err := entry.decode(field); err != nil {
+		if err := visit(entry, field); err != nil {
 			return err
 		}
 	}
