@@ -64,6 +64,15 @@ func (d *Dir) DropReceipt(id string) error {
 	return durable.SyncDir(filepath.Dir(path))
 }
 
+// Receipt returns the receipt for a volume's or a snapshot's id, or nil if there is none.
+func (d *Dir) Receipt(id string) (*record.Receipt, error) {
+	receipt, err := read[record.Receipt](d.join("receipts", id))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	return receipt, err
+}
+
 // Receipts returns the readable receipts by id, and an error for each other one.
 func (d *Dir) Receipts() (map[string]record.Receipt, []error) {
 	files, err := os.ReadDir(d.join("receipts"))
