@@ -7,13 +7,13 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/berth-volumes/berth/pkg/manager"
 	"github.com/berth-volumes/berth/pkg/volume"
 )
-
-const defaultClassAnnotation = "storageclass.kubernetes.io/is-default-class"
 
 // credentialOption matches the mount options whose values are not printed.
 var credentialOption = regexp.MustCompile(`(?i)^[^=]*(pass|pwd|secret|key|token|cred|auth)[^=]*=`)
@@ -33,6 +33,7 @@ type pluginConfig struct {
 	Monitors []string `yaml:"monitors,flow,omitempty"`
 	User     string   `yaml:"user,omitempty"`
 	Secret   string   `yaml:"secret,omitempty"`
+	Attach   string   `yaml:"attach,omitempty"`
 	Endpoint string   `yaml:"endpoint,omitempty"`
 }
 
@@ -41,16 +42,32 @@ type classConfig struct {
 	FS           string            `yaml:"fs,omitempty"`
 	Access       volume.AccessMode `yaml:"access,omitempty"`
 	MountOptions []string          `yaml:"mountOptions,flow,omitempty"`
+	MkfsOptions  []string          `yaml:"mkfsOptions,flow,omitempty"`
 	Parameters   map[string]string `yaml:"parameters,omitempty"`
+	Secrets      classSecrets      `yaml:"secrets,omitempty"`
+
+	filesystem filesystem
+}
+
+type classSecrets struct {
+	Provision string `yaml:"provision,omitempty"`
+	Stage     string `yaml:"stage,omitempty"`
+	Expand    string `yaml:"expand,omitempty"`
 }
 
 func (im *importer) convertClasses(classes []storageClass) ([]Item, string, error) {
 	c := config{Plugins: map[string]pluginConfig{}, Classes: map[string]classConfig{}}
 	var items []Item
+	newest := defaultClass(classes)
 	for _, class := range classes {
 		item := Item{Kind: kindClass, Name: class.Metadata.Name}
 		if err := im.convertClass(class, &c, &item); err != nil {
+			item.Warnings = nil
 			item.fail(err)
+		} else if item.Name == newest {
+			c.DefaultClass = newest
+		} else if class.isDefault() {
+			item.warn("it is not the default class: of several, Kubernetes takes the newest, which is %s", newest)
 		}
 		items = append(items, item)
 	}
@@ -64,45 +81,52 @@ func (im *importer) convertClasses(classes []storageClass) ([]Item, string, erro
 	return items, text.String(), err
 }
 
+func (c storageClass) isDefault() bool {
+	annotations := c.Metadata.Annotations
+	return annotations["storageclass.kubernetes.io/is-default-class"] == "true" ||
+		annotations["storageclass.beta.kubernetes.io/is-default-class"] == "true"
+}
+
+// defaultClass names the newest of the default classes, and of equals the first
+// by name. If that one cannot be converted, no other takes its place.
+func defaultClass(classes []storageClass) string {
+	defaults := slices.DeleteFunc(slices.Clone(classes), func(c storageClass) bool { return !c.isDefault() })
+	if len(defaults) == 0 {
+		return ""
+	}
+	created := func(c storageClass) time.Time {
+		when, _ := time.Parse(time.RFC3339, c.Metadata.Created) // a class with no time counts as the oldest
+		return when
+	}
+	return slices.MinFunc(defaults, func(a, b storageClass) int {
+		return cmp.Or(created(b).Compare(created(a)), cmp.Compare(a.Metadata.Name, b.Metadata.Name))
+	}).Metadata.Name
+}
+
 func (im *importer) convertClass(class storageClass, c *config, item *Item) error {
 	if err := volume.CheckName("class", item.Name); err != nil {
 		return err
 	}
-	driver := class.Provisioner
-	switch {
-	case driver == "kubernetes.io/rbd", driver == "ceph.com/rbd":
-		driver = driverRBD
-	case driver == "kubernetes.io/cinder":
-		driver = driverCinder
-	case driver == "" || strings.Contains(driver, "/"): // no CSI driver's name has a slash
-		return unsupported("its provisioner is %q: only rbd, cinder and CSI drivers can be converted", driver)
-	}
-
-	converted := classConfig{Parameters: map[string]string{}}
+	converted := classConfig{Parameters: map[string]string{}, filesystem: filesystem{mountOptions: class.MountOptions}}
 	for _, name := range slices.Sorted(maps.Keys(class.Parameters)) {
-		switch value := class.Parameters[name]; {
-		case strings.EqualFold(name, "fsType"), name == "csi.storage.k8s.io/fstype":
-			converted.FS = value
-		case strings.HasPrefix(name, "csi.storage.k8s.io/") && strings.Contains(volumeTemplates.Replace(value), "${"):
-			item.warn("its parameter %s is a template that Kubernetes fills in: replace it with a fixed value", name)
-			fallthrough
-		default:
-			converted.Parameters[name] = value
+		if strings.EqualFold(name, "fsType") || name == "csi.storage.k8s.io/fstype" {
+			converted.filesystem.fsType = class.Parameters[name]
+		} else {
+			converted.Parameters[name] = class.Parameters[name]
 		}
 	}
-	options, readOnly := mountOptions(class.MountOptions)
-	if readOnly {
-		converted.Access = volume.SingleNodeReaderOnly
+	driver, err := im.convertParameters(class.Provisioner, &converted, item)
+	if err != nil {
+		return err
 	}
-	for _, option := range options {
-		if name := credentialOption.FindString(option); name != "" {
-			option = name + "REDACTED"
-			item.warn("the value of its mount option %s is not printed: fill it in", name)
-		}
-		converted.MountOptions = append(converted.MountOptions, option)
+	if err := converted.readFilesystem(item); err != nil {
+		return err
 	}
 	if len(class.AllowedTopologies) > 0 {
 		item.warn("its allowedTopologies are not used: a volume is made for the node that asks for it")
+	}
+	if strings.EqualFold(class.ReclaimPolicy, "Retain") {
+		item.warn("its reclaimPolicy Retain is not carried over: `berth delete`, and an engine's remove, destroy a volume made from it. `berth forget` keeps the data")
 	}
 
 	if len(im.candidates(driver)) > 0 {
@@ -114,34 +138,86 @@ func (im *importer) convertClass(class storageClass, c *config, item *Item) erro
 	} else {
 		converted.Plugin = driver
 		if _, suggested := c.Plugins[driver]; !suggested {
-			c.Plugins[driver] = suggestPlugin(driver, class.Parameters, item)
+			c.Plugins[driver] = suggestPlugin(driver, converted, item)
 		}
 	}
 	c.Classes[item.Name] = converted
-	if class.Metadata.Annotations[defaultClassAnnotation] == "true" {
-		c.DefaultClass = item.Name
-	}
 	item.set(Converted, "to a class on plugin %s, for the configuration file", converted.Plugin)
 	return nil
 }
 
+// convertParameters returns the driver that takes a provisioner's class, and
+// puts the class's parameters in that driver's terms.
+func (im *importer) convertParameters(provisioner string, class *classConfig, item *Item) (string, error) {
+	switch {
+	case provisioner == "kubernetes.io/rbd", provisioner == "ceph.com/rbd":
+		return driverRBD, nil
+	case provisioner == "kubernetes.io/cinder":
+		return driverCinder, nil
+	case provisioner == "" || strings.Contains(provisioner, "/"): // no CSI driver's name has a slash
+		return "", unsupported("its provisioner is %q: only rbd, cinder and CSI drivers can be converted", provisioner)
+	}
+	driver, err := im.route(provisioner)
+	switch driver {
+	case provisioner:
+		for _, name := range slices.Sorted(maps.Keys(class.Parameters)) {
+			if strings.HasPrefix(name, "csi.storage.k8s.io/") && strings.Contains(volumeTemplates.Replace(class.Parameters[name]), "${") {
+				item.warn("its parameter %s is a template that Kubernetes fills in: replace it with a fixed value", name)
+			}
+		}
+	case driverRBD:
+		err = cephCSIClass(class, im.clusters, item)
+	case driverCinder:
+		err = cinderCSIClass(class, item)
+	}
+	return driver, err
+}
+
+// readFilesystem fills in the keys that describe the class's filesystem.
+func (c *classConfig) readFilesystem(item *Item) error {
+	var options manager.Options
+	readOnly, err := c.filesystem.read(&options)
+	if err != nil {
+		return err
+	}
+	c.FS, c.MkfsOptions = options.FS, options.MkfsOptions
+	if readOnly {
+		c.Access = volume.SingleNodeReaderOnly
+	}
+	for _, option := range options.MountOptions {
+		if name := credentialOption.FindString(option); name != "" {
+			option = name + "REDACTED"
+			item.warn("the value of its mount option %s is not printed: fill it in", name)
+		}
+		c.MountOptions = append(c.MountOptions, option)
+	}
+	return nil
+}
+
 // suggestPlugin configures a plugin for a class that no plugin serves yet.
-func suggestPlugin(driver string, parameters map[string]string, item *Item) pluginConfig {
+func suggestPlugin(driver string, class classConfig, item *Item) pluginConfig {
 	switch driver {
 	case driverRBD:
 		lower := map[string]string{}
-		for name, value := range parameters {
+		for name, value := range class.Parameters {
 			lower[strings.ToLower(name)] = value
 		}
-		return pluginConfig{
+		plugin := pluginConfig{
 			Type:     driverRBD,
 			Monitors: strings.FieldsFunc(lower["monitors"], func(r rune) bool { return r == ',' || r == ' ' }),
-			User:     cmp.Or(lower["adminid"], "admin"),
-			Secret:   reference{Namespace: lower["adminsecretnamespace"], Name: lower["adminsecretname"]}.path(),
+			Secret:   class.Secrets.Provision, // a Secret of ceph-csi names its own user
 		}
+		if plugin.Secret == "" {
+			plugin.User = cmp.Or(lower["adminid"], "admin")
+			plugin.Secret = reference{Namespace: lower["adminsecretnamespace"], Name: lower["adminsecretname"]}.path()
+		}
+		if len(plugin.Monitors) == 0 {
+			item.warn("no plugin of type rbd is configured: give the one suggested its monitors")
+		}
+		return plugin
 	case driverCinder:
-		item.warn("no plugin of type cinder is configured: give the one suggested its cloud")
-		return pluginConfig{Type: driverCinder}
+		item.warn("no plugin of type cinder is configured: give the one suggested its cloud, and attach: direct unless this node is an OpenStack server")
+		return pluginConfig{Type: driverCinder, Attach: "nova"}
 	}
 	item.warn("no plugin serves the CSI driver %s: check the endpoint of the one suggested", driver)
 	return pluginConfig{Type: "csi", Endpoint: "unix:///run/csi/" + driver + ".sock"}

@@ -38,6 +38,10 @@ type Options struct {
 type importer struct {
 	Options
 	plugins []manager.Plugin
+	// known holds Berth's volumes, whatever their monitors.
+	known map[storage]manager.Volume
+	// clusters is nil if a ConfigMap of ceph-csi could not be read.
+	clusters cephClusters
 	// unstored holds the secrets that a dry run would have stored, and refused
 	// those that the file has but the store did not take.
 	unstored map[string]map[string]string
@@ -56,7 +60,12 @@ func (f *File) Import(ctx context.Context, options Options) (Report, error) {
 		return Report{}, err
 	}
 
-	var report Report
+	im.known = map[storage]manager.Volume{}
+	for _, v := range known.Volumes {
+		im.known[storage{plugin: v.Plugin, handle: v.Handle}] = v
+	}
+
+	report := Report{Items: im.readCephConfigs(f.cephConfigs)}
 	for _, secret := range f.secrets {
 		report.Items = append(report.Items, im.importSecret(secret))
 	}
@@ -167,10 +176,18 @@ func (im *importer) pluginFor(driver string) (manager.Plugin, error) {
 	case driver == driverRBD || driver == driverCinder:
 		return manager.Plugin{}, fmt.Errorf("no plugin of type %s is configured: add one under plugins in the configuration", driver)
 	}
-	for _, plugin := range im.plugins {
-		if !plugin.Healthy {
-			return manager.Plugin{}, fmt.Errorf("no plugin serves the CSI driver %s, unless it is %s, which is unwell: %s", driver, plugin.Name, plugin.Error)
-		}
+	if err := im.checkAllAnswer(driver); err != nil {
+		return manager.Plugin{}, err
 	}
 	return manager.Plugin{}, fmt.Errorf("no plugin serves the CSI driver %s: run it, and add a plugin of type csi with its endpoint", driver)
+}
+
+// checkAllAnswer fails if a plugin cannot tell its driver, which may be the one wanted.
+func (im *importer) checkAllAnswer(wanted string) error {
+	for _, plugin := range im.plugins {
+		if !plugin.Healthy && plugin.Driver == "" {
+			return fmt.Errorf("no plugin serves the CSI driver %s, unless it is %s, which is unwell: %s", wanted, plugin.Name, plugin.Error)
+		}
+	}
+	return nil
 }

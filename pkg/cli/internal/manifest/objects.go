@@ -8,16 +8,18 @@ const (
 	kindClaim  = "PersistentVolumeClaim"
 	kindClass  = "StorageClass"
 	kindSecret = "Secret"
+	kindConfig = "ConfigMap"
 )
 
 // File holds the objects that [File.Read] found, in their order. Its types
 // have only the fields of Kubernetes' API that an import reads.
 type File struct {
-	secrets []secret
-	volumes []persistentVolume
-	claims  []claim
-	classes []storageClass
-	others  []header
+	secrets     []secret
+	volumes     []persistentVolume
+	claims      []claim
+	classes     []storageClass
+	cephConfigs []cephConfig
+	others      []header
 }
 
 type header struct {
@@ -28,6 +30,7 @@ type header struct {
 type metadata struct {
 	reference   `yaml:",inline"`
 	Annotations map[string]string `yaml:"annotations"`
+	Created     string            `yaml:"creationTimestamp"`
 }
 
 type reference struct {
@@ -153,5 +156,6 @@ type storageClass struct {
 	Provisioner       string            `yaml:"provisioner"`
 	Parameters        map[string]string `yaml:"parameters"`
 	MountOptions      []string          `yaml:"mountOptions"`
+	ReclaimPolicy     string            `yaml:"reclaimPolicy"`
 	AllowedTopologies []yaml.Node       `yaml:"allowedTopologies"`
 }

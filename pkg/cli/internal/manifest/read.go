@@ -36,7 +36,7 @@ func (f *File) Read(r io.Reader) error {
 }
 
 func (f *File) count() int {
-	return len(f.secrets) + len(f.volumes) + len(f.claims) + len(f.classes) + len(f.others)
+	return len(f.secrets) + len(f.volumes) + len(f.claims) + len(f.classes) + len(f.cephConfigs) + len(f.others)
 }
 
 const howToSave = "save what `kubectl get pv,sc,secret -A -o yaml` prints"
@@ -84,6 +84,10 @@ func (f *File) add(node *yaml.Node, impliedKind string) error {
 		return appendDecoded(&f.claims, node)
 	case kindClass:
 		return appendDecoded(&f.classes, node)
+	case kindConfig:
+		if strings.HasSuffix(object.Metadata.Name, cephConfigName) {
+			return appendDecoded(&f.cephConfigs, node)
+		}
 	}
 	for _, kind := range []string{kindSecret, kindVolume, kindClaim, kindClass} {
 		if strings.EqualFold(kind, strings.TrimSpace(object.Kind)) {

@@ -125,6 +125,12 @@ func TestBrokenSecretsAreNotQuoted(t *testing.T) {
 	}
 }
 
+func mountOptions(entries []string) (volume.MountOptions, bool) {
+	var options manager.Options
+	readOnly := must(filesystem{mountOptions: entries}.read(&options))
+	return options.MountOptions, readOnly
+}
+
 func TestMountOptionsKeepQuotedCommas(t *testing.T) {
 	got, _ := mountOptions([]string{`noatime, context="system_u:object_r:a_t:s0:c1,c2"`})
 	if want := (volume.MountOptions{"noatime", `context="system_u:object_r:a_t:s0:c1,c2"`}); !slices.Equal(got, want) {

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/berth-volumes/berth/pkg/internal/advice"
 )
 
 // Report says what became of each object.
@@ -74,5 +76,5 @@ func (i *Item) fail(err error) {
 	if errors.As(err, new(unsupportedError)) {
 		result = Unsupported
 	}
-	i.set(result, "%v", err)
+	i.set(result, "%s", advice.Text(err))
 }

@@ -16,7 +16,7 @@ import (
 )
 
 // backend is a plugin that has every volume but those called "gone", and notes
-// what it was asked about.
+// what it was asked about. With no driver, it is down.
 type backend struct {
 	volume.Mounter
 	volume.Unmounter
@@ -28,6 +28,9 @@ func (b backend) Name() string           { return b.name }
 func (b backend) Init(volume.Host) error { return nil }
 
 func (b backend) Info(context.Context) (volume.Info, error) {
+	if b.driver == "" {
+		return volume.Info{}, volume.Errorf(volume.ErrUnavailable, "the driver does not answer")
+	}
 	return volume.Info{Driver: b.driver, AnyParameter: true, Topology: volume.Topology{"zone": "a"}, AccessModes: []volume.AccessMode{
 		volume.SingleNodeWriter, volume.SingleNodeSingleWriter, volume.SingleNodeReaderOnly,
 		volume.MultiNodeReaderOnly, volume.MultiNodeMultiWriter,

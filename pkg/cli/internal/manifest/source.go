@@ -26,7 +26,7 @@ type source struct {
 }
 
 // translateSource fills in what p's request takes from the volume's source.
-func (p *plan) translateSource(spec volumeSpec) (source, error) {
+func (im *importer) translateSource(p *plan, spec volumeSpec) (source, error) {
 	var found []func() (source, error)
 	if spec.RBD != nil {
 		found = append(found, func() (source, error) { return p.fromRBD(spec.RBD) })
@@ -35,7 +35,7 @@ func (p *plan) translateSource(spec volumeSpec) (source, error) {
 		found = append(found, func() (source, error) { return p.fromCinder(spec.Cinder) })
 	}
 	if spec.CSI != nil {
-		found = append(found, func() (source, error) { return p.fromCSI(spec.CSI) })
+		found = append(found, func() (source, error) { return im.fromCSI(p, spec.CSI) })
 	}
 	if len(found) > 1 {
 		return source{}, errors.New("it has more than one source: keep one of rbd, cinder and csi")
@@ -68,7 +68,7 @@ func (p *plan) fromRBD(rbd *rbdSource) (source, error) {
 		parameters["keyring"] = cmp.Or(rbd.Keyring, "/etc/ceph/keyring")
 	}
 	p.request.Handle = cmp.Or(rbd.Pool, "rbd") + "/" + rbd.Image
-	p.request.FS, p.request.Parameters = cmp.Or(rbd.FSType, defaultFS), parameters
+	p.filesystem.fsType, p.request.Parameters = cmp.Or(rbd.FSType, defaultFS), parameters
 	return source{driverRBD, rbd.ReadOnly}, checkFields("spec.rbd", rbd.Unknown)
 }
 
@@ -79,15 +79,37 @@ func (p *plan) fromCinder(cinder *cinderSource) (source, error) {
 	if cinder.SecretRef.Name != "" {
 		p.item.warn("its secretRef is not used: the cinder plugin signs in as it is configured to")
 	}
-	p.request.Handle, p.request.FS = strings.ToLower(cinder.VolumeID), cmp.Or(cinder.FSType, defaultFS)
+	p.request.Handle, p.filesystem.fsType = strings.ToLower(cinder.VolumeID), cmp.Or(cinder.FSType, defaultFS)
 	return source{driverCinder, cinder.ReadOnly}, checkFields("spec.cinder", cinder.Unknown)
 }
 
-func (p *plan) fromCSI(csi *csiSource) (source, error) {
+func (im *importer) fromCSI(p *plan, csi *csiSource) (source, error) {
 	if csi.Driver == "" || csi.VolumeHandle == "" {
 		return source{}, errors.New("its csi source needs a driver and a volumeHandle")
 	}
-	p.request.Handle, p.request.FS, p.request.Context = csi.VolumeHandle, csi.FSType, csi.Attributes
+	driver, err := im.route(csi.Driver)
+	if err = cmp.Or(checkFields("spec.csi", csi.Unknown), err); err != nil {
+		return source{}, err
+	}
+	if v, known := im.knownElsewhere(csi, driver); known {
+		p.item.Volume = v.Name
+		p.item.set(Unchanged, "as %s: %s on plugin %s", v.Name, v.Handle, v.Plugin)
+		return source{}, nil
+	}
+	switch driver {
+	case csi.Driver:
+		p.throughDriver(csi)
+	case driverRBD:
+		err = p.fromCephCSI(csi, im.clusters)
+	case driverCinder:
+		err = p.fromCinderCSI(csi)
+	}
+	return source{driver, csi.ReadOnly}, err
+}
+
+// throughDriver gives a CSI volume to the plugin that runs its own driver.
+func (p *plan) throughDriver(csi *csiSource) {
+	p.request.Handle, p.filesystem.fsType, p.request.Context = csi.VolumeHandle, csi.FSType, csi.Attributes
 	p.request.Secrets = volume.SecretRefs{
 		Provision:  p.use(p.provisionSecret),
 		Attach:     p.use(csi.AttachSecret),
@@ -96,7 +118,6 @@ func (p *plan) fromCSI(csi *csiSource) (source, error) {
 		Expand:     p.use(csi.ExpandSecret),
 		ExpandNode: p.use(csi.NodeExpandSecret),
 	}
-	return source{csi.Driver, csi.ReadOnly}, checkFields("spec.csi", csi.Unknown)
 }
 
 // locate gives a Secret without a namespace that of the volume's claim.

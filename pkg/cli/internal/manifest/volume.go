@@ -26,6 +26,8 @@ const (
 type plan struct {
 	item    Item
 	request manager.ImportRequest
+	// filesystem goes into the request unless the volume is a raw device.
+	filesystem filesystem
 	// claim is zero if the volume has none.
 	claim   reference
 	secrets []string
@@ -67,25 +69,27 @@ func (im *importer) translate(pv persistentVolume, p *plan) error {
 		Namespace: pv.Metadata.Annotations[provisionSecretAnnotation+"namespace"],
 		Name:      pv.Metadata.Annotations[provisionSecretAnnotation+"name"],
 	}
-	source, err := p.translateSource(spec)
-	if err != nil {
+	source, err := im.translateSource(p, spec)
+	if err != nil || p.item.Result != "" {
 		return err
 	}
 	switch strings.ToLower(spec.VolumeMode) {
 	case "block":
-		request.Block, request.FS = true, ""
+		request.Block = true
 	case "", "filesystem":
-		options := spec.MountOptions
+		p.filesystem.mountOptions = spec.MountOptions
 		if old := pv.Metadata.Annotations[mountOptionsAnnotation]; old != "" {
-			options = []string{old}
+			p.filesystem.mountOptions = []string{old}
 		}
-		var readOnly bool
-		request.MountOptions, readOnly = mountOptions(options)
+		readOnly, err := p.filesystem.read(&request.Options)
+		if err != nil {
+			return err
+		}
 		source.readOnly = source.readOnly || readOnly
 	default:
 		return fmt.Errorf("unknown volumeMode %q: use Filesystem or Block", spec.VolumeMode)
 	}
-	shareable := request.Block || spec.CSI != nil
+	shareable := request.Block || source.driver != driverRBD && source.driver != driverCinder
 	if request.Access, err = accessMode(spec.AccessModes, source.readOnly, shareable); err != nil {
 		return err
 	}
@@ -102,29 +106,10 @@ func (im *importer) translate(pv persistentVolume, p *plan) error {
 	if policy := spec.ReclaimPolicy; strings.EqualFold(policy, "Delete") || strings.EqualFold(policy, "Recycle") {
 		p.item.warn(`its reclaim policy is %s, so Kubernetes destroys the data when the claim is deleted: first run kubectl patch pv %s -p '{"spec":{"persistentVolumeReclaimPolicy":"Retain"}}'`,
 			policy, pv.Metadata.Name)
+	} else if request.Own && strings.EqualFold(policy, "Retain") {
+		p.item.warn("its reclaim policy is Retain, but with --own a delete in Berth destroys the data")
 	}
 	return nil
-}
-
-// mountOptions returns one option per entry, and takes out "ro", which is part
-// of the access mode here.
-func mountOptions(entries []string) (options volume.MountOptions, readOnly bool) {
-	for _, entry := range entries {
-		quoted := false
-		for _, option := range strings.FieldsFunc(entry, func(r rune) bool {
-			quoted = quoted != (r == '"')
-			return r == ',' && !quoted
-		}) {
-			switch option = strings.TrimSpace(option); option {
-			case "ro":
-				readOnly = true
-			case "", "rw":
-			default:
-				options = append(options, option)
-			}
-		}
-	}
-	return options, readOnly
 }
 
 // accessMode picks the widest of the modes that a volume offers. Shareable says
