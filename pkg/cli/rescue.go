@@ -3,15 +3,11 @@ package cli
 import (
 	"context"
 	"errors"
-	"os"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
-	"github.com/berth-volumes/berth/pkg/internal/advice"
 	"github.com/berth-volumes/berth/pkg/manager"
-	"github.com/berth-volumes/berth/pkg/volume"
 )
 
 func (a *app) recoverCommand() *cobra.Command {
@@ -84,54 +80,4 @@ func (a *app) repairCommand() *cobra.Command {
 			return a.print(res, t)
 		},
 	}
-}
-
-func (a *app) doctorCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:   "doctor",
-		Short: "Say what this node lacks",
-		Long: `Check the configuration, kernel, tools and privileges, and change nothing.
-The status is 1 if a check failed; a warning means that only some uses will fail.`,
-		Example: "  berth doctor",
-		Args:    operands,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			var checks []volume.Check
-			err := a.bounded(cmd.Context(), func(ctx context.Context) (err error) {
-				if checks, err = a.checkNode(ctx); err == nil || ctx.Err() != nil {
-					return err
-				}
-				// The rest of the node is still worth a look.
-				bad := volume.Check{Name: "configuration", Status: volume.CheckFailed, Detail: advice.Text(err)}
-				a.configPath = os.DevNull
-				checks, err = a.checkNode(ctx)
-				checks = append(checks, bad)
-				return err
-			})
-			if err != nil {
-				return err
-			}
-			t := table{{"CHECK", "STATUS", "DETAIL"}}
-			for _, check := range checks {
-				t.add(check.Name, string(check.Status), check.Detail)
-			}
-			failed := slices.ContainsFunc(checks, func(c volume.Check) bool { return c.Status == volume.CheckFailed })
-			return errors.Join(a.print(checks, t), failIf(failed))
-		},
-	}
-}
-
-// checkNode prefers an agent's view, for it is the agent that would mount.
-func (a *app) checkNode(ctx context.Context) (checks []volume.Check, err error) {
-	err = a.configured(func(c manager.Config) error {
-		if agent, err := a.dialAgent(ctx); err == nil {
-			defer agent.Close()
-			res, err := agent.CheckNode(ctx, manager.CheckNodeRequest{})
-			checks = res.Checks
-			return err
-		}
-		res, err := manager.CheckNode(ctx, c)
-		checks = res.Checks
-		return err
-	})
-	return checks, err
 }

@@ -1,0 +1,152 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berth-volumes/berth/pkg/internal/advice"
+	"github.com/berth-volumes/berth/pkg/manager"
+	"github.com/berth-volumes/berth/pkg/volume"
+)
+
+func (a *app) doctorCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "doctor",
+		Short: "Say what this node lacks",
+		Long: `Check the configuration, kernel, tools, privileges and state, and ask each plugin's
+backend. The status is 1 if a check failed; a warning means that only some uses will fail.`,
+		Example: "  berth doctor",
+		Args:    operands,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			var checks findings
+			err := a.bounded(cmd.Context(), func(ctx context.Context) error {
+				err := a.examine(ctx, &checks)
+				if err != nil && ctx.Err() == nil {
+					// The rest of the node is still worth a look.
+					a.configPath = os.DevNull
+					defer checks.fail("configuration", err)
+					return a.checkNode(ctx, &checks)
+				}
+				return ctx.Err()
+			})
+			if err != nil {
+				return err
+			}
+			t := table{{"CHECK", "STATUS", "DETAIL"}}
+			for _, check := range checks {
+				t.add(check.Name, string(check.Status), check.Detail)
+			}
+			failed := slices.ContainsFunc(checks, func(c volume.Check) bool { return c.Status == volume.CheckFailed })
+			return errors.Join(a.print(checks, t), failIf(failed))
+		},
+	}
+}
+
+// findings are the lines that doctor prints.
+type findings []volume.Check
+
+// add leaves out a failure that another check has already reported.
+func (f *findings) add(name string, status volume.CheckStatus, detail string) {
+	if status != volume.CheckFailed || !slices.ContainsFunc(*f, func(c volume.Check) bool { return c.Status == status && c.Detail == detail }) {
+		*f = append(*f, volume.Check{Name: name, Status: status, Detail: detail})
+	}
+}
+
+func (f *findings) fail(name string, err error) { f.add(name, volume.CheckFailed, advice.Text(err)) }
+
+// examine fails only if the configuration is unusable. It prefers an agent's
+// view, for it is the agent that would mount.
+func (a *app) examine(ctx context.Context, f *findings) error {
+	if agent, err := a.dialAgent(ctx); err == nil {
+		defer agent.Close()
+		res, err := agent.CheckNode(ctx, manager.CheckNodeRequest{})
+		if *f = res.Checks; err != nil {
+			f.fail("agent", err)
+			return nil
+		}
+		f.checkPlugins(ctx, agent)
+		// The agent has an earlier reading of the file, and its next start needs this one.
+		if err := a.configured(func(manager.Config) error { return nil }); err != nil {
+			f.fail("configuration", err)
+		}
+		return nil
+	}
+	if err := a.checkNode(ctx, f); err != nil {
+		return err
+	}
+	if !a.examineRoot(ctx, f) {
+		a.examinePlugins(ctx, f)
+	}
+	return nil
+}
+
+func (a *app) checkNode(ctx context.Context, f *findings) error {
+	return a.configured(func(c manager.Config) error {
+		res, err := manager.CheckNode(ctx, c)
+		*f = res.Checks
+		return err
+	})
+}
+
+// examineRoot reports whether it could open the root. It never makes one.
+func (a *app) examineRoot(ctx context.Context, f *findings) bool {
+	if _, err := os.Stat(filepath.Join(a.root, "plugins")); err != nil {
+		return false
+	}
+	s, err := a.connect(ctx)
+	switch {
+	case errors.Is(err, volume.ErrInUse):
+		f.add("state", volume.CheckWarning, fmt.Sprintf(
+			"not checked: another process has the root, and no agent answers at %s: if that lasts, see the agent's log or end the command", a.socketPath()))
+		return false
+	case err != nil:
+		f.fail("state", err)
+		return false
+	}
+	defer s.Close()
+	f.checkPlugins(ctx, s)
+	return true
+}
+
+// examinePlugins asks the backends when the root cannot be used. A plugin works
+// only under a manager, so one is opened on a temporary root.
+func (a *app) examinePlugins(ctx context.Context, f *findings) {
+	root, err := os.MkdirTemp("", "berth-doctor-")
+	if err != nil {
+		f.add("plugins", volume.CheckWarning, fmt.Sprintf("not checked: %v: set TMPDIR to a directory that can be written", err))
+		return
+	}
+	defer os.RemoveAll(root) // nothing is mounted there
+	err = a.configured(func(c manager.Config) error {
+		c.Root, c.Cluster = root, nil
+		m, err := manager.Open(ctx, c)
+		if err != nil {
+			return err
+		}
+		f.checkPlugins(ctx, m)
+		return m.Close()
+	})
+	if err != nil {
+		f.fail("plugins", err)
+	}
+}
+
+func (f *findings) checkPlugins(ctx context.Context, s service) {
+	res, err := s.ListPlugins(ctx, manager.ListPluginsRequest{})
+	if err != nil {
+		f.fail("plugins", err)
+	}
+	for _, p := range res.Plugins {
+		if p.Healthy {
+			f.add("plugin "+p.Name, volume.CheckOK, "healthy")
+		} else {
+			f.add("plugin "+p.Name, volume.CheckFailed, p.Error)
+		}
+	}
+}
