@@ -138,6 +138,13 @@ func TestRefusals(t *testing.T) {
 	}
 }
 
+func TestKeysStayText(t *testing.T) {
+	file, err := parse("classes: {null: {plugin: loop, parameters: {null: a, 010: b}}}")
+	if want := map[string]string{"null": "a", "010": "b"}; err != nil || !reflect.DeepEqual(file.Classes["null"].Parameters, want) {
+		t.Errorf("got %+v, %v", file, err)
+	}
+}
+
 func TestLoadNamesTheFile(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "berth.yaml")
 	if _, err := Load(path, types); err == nil || !strings.Contains(err.Error(), path) {

@@ -14,9 +14,10 @@ import (
 	"github.com/berth-volumes/berth/pkg/cli/internal/yamlfile"
 )
 
-// The YAML library cannot be strict about part of a document, and its errors
-// speak of Go types and quote values. So this file walks the containers itself,
-// and leaves only single values to the library.
+// This file walks the containers, and leaves single values to the YAML library.
+// The library's strict mode cannot do both: it refuses a lone value for a list,
+// silently drops a key named null, and cuts 1.5 down to 1. Its errors name Go
+// types and not the keys to use, and they quote values, which may be secrets.
 
 // section is one value of the file, with the keys that lead to it.
 type section struct {
