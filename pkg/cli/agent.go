@@ -102,7 +102,7 @@ func (a *app) runAgent(ctx context.Context, readyTimeout time.Duration) error {
 	a.log.Info("starting", "version", a.version().Version, "root", a.root)
 	return agent.Run(ctx, agent.Config{
 		Manager: c, Secrets: file.Secrets, Socket: a.socketPath(), Serve: file.Serve,
-		ReadyTimeout: readyTimeout, Reload: current.reload, Hangups: hangups,
+		ReadyTimeout: readyTimeout, Clock: a.clock, Reload: current.reload, Hangups: hangups,
 	})
 }
 

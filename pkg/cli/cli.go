@@ -18,6 +18,8 @@ import (
 	"reflect"
 	"strings"
 
+	"k8s.io/utils/clock"
+
 	"github.com/berth-volumes/berth/pkg/cli/internal/config"
 	"github.com/berth-volumes/berth/pkg/cli/internal/gate"
 	"github.com/berth-volumes/berth/pkg/internal/advice"
@@ -74,7 +76,7 @@ type notTheCall struct{ error }
 func (e notTheCall) Unwrap() error { return e.error }
 
 func execute(types []PluginType, args []string, stdout, stderr io.Writer) int {
-	a := &app{types: types, stdout: stdout, stderr: stderr}
+	a := &app{types: types, stdout: stdout, stderr: stderr, clock: clock.RealClock{}}
 	root := a.rootCommand()
 	root.SetArgs(append([]string{}, args...)) // for nil, cobra reads os.Args
 	cmd, err := root.ExecuteC()

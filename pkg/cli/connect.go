@@ -5,13 +5,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"os"
 	"os/signal"
 	"path/filepath"
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/cenkalti/backoff/v5"
 
 	"github.com/berth-volumes/berth/pkg/client"
 	"github.com/berth-volumes/berth/pkg/internal/advice"
@@ -108,16 +109,20 @@ func reword(err, jargon error, plain string) error {
 func (a *app) awaitTurn(ctx context.Context) (service, error) {
 	line := a.statusLine()
 	defer line.clear()
-	for delay := 2 * time.Millisecond; ; delay = min(2*delay, 50*time.Millisecond) {
+	pauses := &backoff.ExponentialBackOff{InitialInterval: 2 * time.Millisecond, Multiplier: 2, MaxInterval: 50 * time.Millisecond, RandomizationFactor: 0.5}
+	busy := false
+	s, err := backoff.Retry(ctx, func() (service, error) {
 		s, err := a.connect(ctx)
-		if !errors.Is(err, volume.ErrInUse) {
-			return s, err
+		if busy = errors.Is(err, volume.ErrInUse); !busy {
+			return s, backoff.Permanent(err)
 		}
 		line.show("waiting for another berth command")
-		if err := sleep(ctx, delay/2+rand.N(delay)); err != nil {
-			return nil, fmt.Errorf("%w while another process had %s: try again, or run 'berth agent' so that commands need not take turns", err, a.root)
-		}
+		return nil, err
+	}, backoff.WithBackOff(pauses), backoff.WithMaxElapsedTime(0))
+	if busy {
+		return nil, fmt.Errorf("%w while another process had %s: try again, or run 'berth agent' so that commands need not take turns", ctx.Err(), a.root)
 	}
+	return s, err
 }
 
 // connect does not wait: it returns ErrInUse if another command has the root.
@@ -171,13 +176,4 @@ func (a *app) alone(ctx context.Context, work func(context.Context, manager.Conf
 		}
 		return nil
 	})
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(d):
-		return nil
-	}
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"golang.org/x/term"
+	"k8s.io/utils/clock"
 
 	"github.com/berth-volumes/berth/pkg/manager"
 )
@@ -21,12 +22,13 @@ const (
 // statusLine is a line on a terminal that is written over.
 type statusLine struct {
 	terminal *os.File // nil if standard error is something else
+	clock    clock.PassiveClock
 	start    time.Time
 	shown    bool
 }
 
 func (a *app) statusLine() *statusLine {
-	line := &statusLine{start: time.Now()}
+	line := &statusLine{clock: a.clock, start: a.clock.Now()}
 	if file, ok := a.stderr.(*os.File); ok && term.IsTerminal(int(file.Fd())) && os.Getenv("TERM") != "dumb" && a.log == nil {
 		line.terminal = file
 	}
@@ -34,7 +36,7 @@ func (a *app) statusLine() *statusLine {
 }
 
 func (l *statusLine) show(text string) {
-	elapsed := time.Since(l.start)
+	elapsed := l.clock.Since(l.start)
 	if l.terminal == nil || elapsed < quietTime {
 		return
 	}
@@ -60,7 +62,14 @@ func (a *app) showProgress(ctx context.Context, s service, name string) (stop fu
 	go func() {
 		defer close(stopped)
 		defer line.clear()
-		for sleep(ctx, pollInterval) == nil {
+		ticker := a.clock.NewTicker(pollInterval)
+		defer ticker.Stop()
+		for {
+			select {
+			case <-ctx.Done():
+				return
+			case <-ticker.C():
+			}
 			text := "working"
 			if name != "" {
 				if v, err := s.Get(ctx, manager.GetRequest{Volume: name}); err == nil && v.Step != nil {

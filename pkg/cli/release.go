@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	"github.com/spf13/cobra"
 
 	"github.com/berth-volumes/berth/pkg/internal/advice"
@@ -117,24 +119,23 @@ func (a *app) release(ctx context.Context, wait bool, attempt func(context.Conte
 	defer line.clear()
 	err = a.bounded(ctx, func(ctx context.Context) error {
 		var obstacle error
-		for {
+		_, err := backoff.Retry(ctx, func() (manager.ReleaseResult, error) {
 			res, err := attempt(ctx)
 			total.Released += res.Released
 			switch {
 			case err != nil && obstacle != nil && ctx.Err() != nil:
-				return obstacle
 			case errors.Is(err, volume.ErrInUse), errors.Is(err, volume.ErrUnavailable):
 				obstacle = err
 			case err != nil || len(res.Releasing) == 0:
-				return err
+				obstacle = nil
+				return res, backoff.Permanent(err)
 			default:
 				obstacle = fmt.Errorf("%s is still releasing: %s", res.Releasing[0].Name, res.Releasing[0].Error)
 			}
 			line.show(advice.Text(obstacle))
-			if sleep(ctx, retryInterval) != nil {
-				return obstacle
-			}
-		}
+			return res, obstacle
+		}, backoff.WithBackOff(backoff.NewConstantBackOff(retryInterval)), backoff.WithMaxElapsedTime(0))
+		return cmp.Or(obstacle, err) // what held it up says more than the end of the wait
 	})
 	return total, err
 }

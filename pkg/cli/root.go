@@ -13,6 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+	"k8s.io/utils/clock"
 )
 
 const defaultRoot = "/var/lib/berth"
@@ -21,6 +22,7 @@ const defaultRoot = "/var/lib/berth"
 type app struct {
 	types          []PluginType
 	stdout, stderr io.Writer
+	clock          clock.WithTicker
 
 	// root and configPath are absolute. An empty configPath means the default.
 	root       string

@@ -62,7 +62,7 @@ func (a *app) showCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return a.print(v, describe(v, time.Now())...)
+			return a.print(v, describe(v, a.clock.Now())...)
 		},
 	}
 	cmd.Flags().BoolVar(&quick, "quick", false, "show only the record: ask neither the mount nor the backend")

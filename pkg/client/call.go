@@ -89,11 +89,13 @@ func (c *Client) post(ctx context.Context, method string, body []byte) (status i
 // withGrace returns a context that ends as soon as ctx is cancelled, but only
 // some time after its deadline.
 func withGrace(ctx context.Context) (context.Context, context.CancelFunc) {
-	longer, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	deadline, ok := ctx.Deadline()
+	if !ok {
+		return context.WithCancel(ctx)
+	}
+	longer, cancel := context.WithDeadline(context.WithoutCancel(ctx), deadline.Add(grace))
 	stop := context.AfterFunc(ctx, func() {
-		if errors.Is(ctx.Err(), context.DeadlineExceeded) {
-			time.AfterFunc(grace, cancel)
-		} else {
+		if !errors.Is(ctx.Err(), context.DeadlineExceeded) {
 			cancel()
 		}
 	})

@@ -6,7 +6,6 @@ package client
 import (
 	"context"
 	"crypto/tls"
-	"errors"
 	"net"
 	"net/http"
 	"net/url"
@@ -16,6 +15,7 @@ import (
 
 	"github.com/berth-volumes/berth/pkg/internal/wire"
 	"github.com/berth-volumes/berth/pkg/volume"
+	"github.com/berth-volumes/berth/util/retry"
 )
 
 // ErrNoAgent is a [volume.ErrUnavailable]: nothing listens at the address.
@@ -86,16 +86,12 @@ func Open(ctx context.Context, config Config) (*Client, error) {
 
 // dialSocket waits while the socket's backlog is full, which a unix socket
 // reports at once where TCP would retry.
-func dialSocket(ctx context.Context, dialer *net.Dialer, socket string) (net.Conn, error) {
-	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
-	defer cancel()
-	for {
-		conn, err := dialer.DialContext(ctx, "unix", socket)
-		if !errors.Is(err, syscall.EAGAIN) {
-			return conn, err
-		}
-		time.Sleep(10 * time.Millisecond)
-	}
+func dialSocket(ctx context.Context, dialer *net.Dialer, socket string) (conn net.Conn, err error) {
+	err = retry.On(ctx, connectTimeout, syscall.EAGAIN, func() (err error) {
+		conn, err = dialer.DialContext(ctx, "unix", socket)
+		return err
+	})
+	return conn, err
 }
 
 // Node returns the name of the agent's node.

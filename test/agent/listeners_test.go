@@ -198,3 +198,43 @@ func TestSlowClientsAreRefusedButSlowCallsAreNot(t *testing.T) {
 	backend.Heal()
 	berthcmd.Check(t, slowCall.Wait())
 }
+
+func TestRemovedSocketsAreMadeAgain(t *testing.T) {
+	n := newNode(t, "serve: {group: '4321', docker: $DIR/run/docker.sock}")
+	agent := n.StartAgent()
+	docker := n.Dir + "/run/docker.sock"
+	answers := func() bool {
+		for _, path := range []string{n.Socket(), docker} {
+			conn, err := net.Dial("unix", path)
+			if err != nil {
+				return false
+			}
+			_ = conn.Close()
+		}
+		return true
+	}
+	for _, remove := range []func(string) error{os.Remove, os.Remove, func(path string) error { return os.Rename(path, path+".old") }} {
+		berthcmd.Check(t, errors.Join(remove(n.Socket()), remove(docker)))
+		testenv.Eventually(t, "both sockets answer", answers)
+		n.Run("ls")
+	}
+	info, err := os.Stat(n.Socket())
+	berthcmd.Check(t, err)
+	if gid := info.Sys().(*syscall.Stat_t).Gid; gid != 4321 || info.Mode().Perm() != 0o660 {
+		t.Errorf("the new socket has group %d and mode %v", gid, info.Mode())
+	}
+
+	// A file that has taken the socket's place is left alone, also at the end.
+	berthcmd.Check(t, os.Rename(n.Write("other", "kept"), docker))
+	agent.AwaitLog("is not a socket")
+	if status, text := berthcmd.Request(t, n.Socket(), http.MethodGet, "/healthz", ""); status != http.StatusServiceUnavailable || !strings.Contains(text, docker) {
+		t.Errorf("/healthz says %d %s", status, text)
+	}
+	agent.Stop()
+	if text, err := os.ReadFile(docker); string(text) != "kept" {
+		t.Errorf("the file holds %q: %v", text, err)
+	}
+	if _, err := os.Lstat(n.Socket()); !os.IsNotExist(err) {
+		t.Errorf("the agent left its socket: %v", err)
+	}
+}

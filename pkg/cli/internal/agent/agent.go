@@ -4,7 +4,6 @@ package agent
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"net/http"
 	"os"
@@ -13,10 +12,12 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	"github.com/coreos/go-systemd/v22/daemon"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"k8s.io/utils/clock"
 
 	"github.com/berth-volumes/berth/pkg/internal/advice"
 	"github.com/berth-volumes/berth/pkg/manager"
@@ -38,6 +39,7 @@ type Config struct {
 	Serve  Serve
 	// ReadyTimeout is the longest that recovery delays readiness.
 	ReadyTimeout time.Duration
+	Clock        clock.Clock
 	// Reload is called for each signal on Hangups. It reads the configuration
 	// again and hands it to apply, which changes nothing if it fails.
 	Reload  func(apply func(manager.ReconfigureRequest, Serve) error) error
@@ -82,7 +84,7 @@ func Run(ctx context.Context, config Config) error {
 	}
 	// Background work goes on while the last requests finish.
 	background, stop := context.WithCancel(context.WithoutCancel(ctx))
-	a.doors = &doors{socketPath: a.Socket, handler: a.routes(registry), plugins: docker.New(a.manager), log: a.log, failed: fail}
+	a.doors = &doors{root: &socket{path: a.Socket, log: a.log}, handler: a.routes(registry), plugins: docker.New(a.manager), log: a.log, failed: fail}
 	err := a.doors.change(ctx, a.Serve, func() error { return nil })
 	if err == nil {
 		go func() { fail(a.manager.Run(background)) }()
@@ -128,7 +130,7 @@ func (a *agent) announce(ctx context.Context) {
 	case <-ctx.Done():
 		return
 	case <-a.recovered:
-	case <-time.After(a.ReadyTimeout):
+	case <-a.Clock.After(a.ReadyTimeout):
 		a.log.Warn("recovery goes on in the background: 'berth ls' shows what it waits for")
 	}
 	if ctx.Err() == nil {
@@ -142,20 +144,22 @@ func (a *agent) announce(ctx context.Context) {
 // leaves a.manager nil if ctx ends first.
 func (a *agent) open(ctx context.Context) (err error) {
 	a.Manager.NoWait = true
-	for first := true; ; first = false {
-		if a.manager, err = manager.Open(ctx, a.Manager); ctx.Err() != nil && err != nil {
-			return nil
-		} else if !errors.Is(err, volume.ErrInUse) {
-			return err
+	waiting := sync.OnceFunc(func() { a.log.Info("waiting for the process that has the root", "root", a.Manager.Root) })
+	a.manager, err = backoff.Retry(ctx, func() (*manager.Manager, error) {
+		m, err := manager.Open(ctx, a.Manager)
+		switch {
+		case !errors.Is(err, volume.ErrInUse):
+			return m, backoff.Permanent(err)
+		case dial(ctx, a.Socket) == nil:
+			return nil, backoff.Permanent(volume.Errorf(volume.ErrInUse, "an agent already serves %s: stop it first, or use another --root", a.Manager.Root))
 		}
-		if dial(ctx, a.Socket) == nil {
-			return volume.Errorf(volume.ErrInUse, "an agent already serves %s: stop it first, or use another --root", a.Manager.Root)
-		}
-		if first {
-			a.log.Info("waiting for the process that has the root", "root", a.Manager.Root)
-		}
-		time.Sleep(50 * time.Millisecond)
+		waiting()
+		return nil, err
+	}, backoff.WithBackOff(backoff.NewConstantBackOff(50*time.Millisecond)), backoff.WithMaxElapsedTime(0))
+	if ctx.Err() != nil {
+		return nil
 	}
+	return err
 }
 
 func (a *agent) routes(registry *prometheus.Registry) http.Handler {
@@ -169,13 +173,7 @@ func (a *agent) routes(registry *prometheus.Registry) http.Handler {
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{
 		ErrorHandling: promhttp.ContinueOnError, ErrorLog: slog.NewLogLogger(a.log.Handler(), slog.LevelWarn), MaxRequestsInFlight: 8,
 	}))
-	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
-		if a.ready.Load() {
-			fmt.Fprintln(w, "ok")
-		} else {
-			http.Error(w, "recovering", http.StatusServiceUnavailable)
-		}
-	})
+	mux.HandleFunc("GET /healthz", a.serveHealth)
 	return mux
 }
 

@@ -53,9 +53,10 @@ func (d *door) close() {
 	if d == nil {
 		return
 	}
+	working, stop := context.WithTimeout(context.Background(), stopGrace)
+	defer stop()
+	context.AfterFunc(working, d.cancel)
 	// Cancelled requests get a moment more, to send their replies.
-	defer time.AfterFunc(stopGrace, d.cancel).Stop()
-	defer d.cancel()
 	ctx, cancel := context.WithTimeout(context.Background(), stopGrace+time.Second)
 	defer cancel()
 	if d.server.Shutdown(ctx) != nil {

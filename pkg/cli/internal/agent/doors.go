@@ -13,13 +13,14 @@ import (
 
 // doors keeps the agent's listeners as a [Serve] says.
 type doors struct {
-	socketPath       string
+	root             *socket      // at which commands look for the agent
 	handler, plugins http.Handler // of the API, and of Docker's protocol
 	log              *slog.Logger
 	failed           func(error)
 
 	serve               Serve
 	socket, docker, tcp *door
+	dockerSocket        atomic.Pointer[socket]
 	credentials         atomic.Pointer[credentials]
 	closing             sync.WaitGroup
 }
@@ -38,22 +39,24 @@ func (d *doors) change(ctx context.Context, serve Serve, accept func() error) (e
 		}
 	}
 
-	var socket, docker, tcp net.Listener
+	var root, docker, tcp net.Listener
 	defer func() {
-		for _, listener := range []net.Listener{socket, docker, tcp} {
+		for _, listener := range []net.Listener{root, docker, tcp} {
 			if err != nil && listener != nil {
 				_ = listener.Close()
 			}
 		}
 	}()
 	if d.socket == nil {
-		if socket, err = listenUnix(ctx, d.socketPath); err != nil {
+		if root, err = d.root.open(ctx); err != nil {
 			return err
 		}
 	}
 	movesDocker, movesTCP := serve.Docker != d.serve.Docker, serve.TCP.Address != d.serve.TCP.Address
+	var dockerSocket *socket
 	if movesDocker && serve.Docker != "" {
-		if docker, err = listenUnix(ctx, serve.Docker); err != nil {
+		dockerSocket = &socket{path: serve.Docker, makeDir: true, log: d.log}
+		if docker, err = dockerSocket.open(ctx); err != nil {
 			return fmt.Errorf("serve.docker: %w", err)
 		}
 	}
@@ -67,7 +70,7 @@ func (d *doors) change(ctx context.Context, serve Serve, accept func() error) (e
 	}
 
 	if serve.Group != d.serve.Group {
-		if err := share(d.socketPath, gid); err != nil {
+		if err := d.root.share(gid); err != nil {
 			d.log.Error("cannot give the socket to its group", "error", err)
 		}
 	}
@@ -75,10 +78,11 @@ func (d *doors) change(ctx context.Context, serve Serve, accept func() error) (e
 	if keys != nil {
 		d.credentials.Store(keys)
 	}
-	if socket != nil {
-		d.socket = openDoor(impatient{socket}, d.handler, d.log, d.failed)
+	if root != nil {
+		d.socket = openDoor(impatient{root}, d.handler, d.log, d.failed)
 	}
 	if movesDocker {
+		d.dockerSocket.Store(dockerSocket)
 		d.retire(&d.docker)
 	}
 	if docker != nil {
@@ -92,6 +96,16 @@ func (d *doors) change(ctx context.Context, serve Serve, accept func() error) (e
 		d.tcp = openDoor(tls.NewListener(impatient{tcp}, config), guard(d.credentials.Load, d.handler), d.log, d.failed)
 	}
 	return nil
+}
+
+// lostSockets returns the paths that should lead to the agent and do not.
+func (d *doors) lostSockets() (paths []string) {
+	for _, s := range []*socket{d.root, d.dockerSocket.Load()} {
+		if s != nil && !s.inPlace() {
+			paths = append(paths, s.path)
+		}
+	}
+	return paths
 }
 
 func (d *doors) retire(old **door) {
