@@ -10,71 +10,72 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	"golang.org/x/sys/unix"
 
+	"github.com/berth-volumes/berth/pkg/internal/filelock"
 	"github.com/berth-volumes/berth/pkg/volume"
 )
 
 // Dir is a root that this process has locked.
 type Dir struct {
 	// Path is absolute and has no symbolic links.
-	Path  string
-	lock  *os.File
-	marks marksFile
+	Path   string
+	unlock func() error
+	marks  marksFile
 }
 
 // Lock makes the root if need be, and takes it for this process. If another
-// process has it, Lock waits only if wait is set.
+// process has it, Lock waits only if wait is set. The lock ends when the process
+// is killed or exits, even if one of its calls is stuck in the kernel.
 func Lock(ctx context.Context, path string, wait bool) (*Dir, error) {
 	if path == "" {
 		return nil, volume.Errorf(volume.ErrInvalid, "a root directory is required")
 	}
-	dir, err := open(path)
+	dir, lock, err := open(path)
 	if errors.Is(err, fs.ErrPermission) {
 		return nil, volume.Errorf(volume.ErrInvalid, "cannot use the root %s: permission denied: run as root or through sudo", path)
 	} else if err != nil {
 		return nil, volume.Errorf(volume.ErrInvalid, "cannot use the root %s: %w", path, err)
 	}
-	for delay := time.Millisecond; ; delay = min(2*delay, 20*time.Millisecond) {
-		err = unix.Flock(int(dir.lock.Fd()), unix.LOCK_EX|unix.LOCK_NB)
-		if err == nil {
-			dir.marks.open(dir.join(marksName))
-			return dir, nil
+	pauses := &backoff.ExponentialBackOff{InitialInterval: time.Millisecond, Multiplier: 2, MaxInterval: 20 * time.Millisecond}
+	_, _ = backoff.Retry(ctx, func() (struct{}, error) {
+		if err = unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB); wait && errors.Is(err, unix.EWOULDBLOCK) {
+			return struct{}{}, err
 		}
-		if !errors.Is(err, unix.EWOULDBLOCK) {
-			err = fmt.Errorf("lock the root %s: %w", path, err)
-			break
-		}
-		if !wait || ctx.Err() != nil {
-			err = volume.Errorf(volume.ErrInUse, "another process, such as the agent, has the root %s: wait for it or stop it", path)
-			break
-		}
-		time.Sleep(delay)
+		return struct{}{}, nil
+	}, backoff.WithBackOff(pauses), backoff.WithMaxElapsedTime(0))
+	if err == nil {
+		dir.unlock = filelock.Keep(lock)
+		dir.marks.open(dir.join(marksName))
+		return dir, nil
 	}
-	_ = dir.lock.Close()
-	return nil, err
+	_ = lock.Close()
+	if errors.Is(err, unix.EWOULDBLOCK) {
+		return nil, volume.Errorf(volume.ErrInUse, "another process, such as the agent, has the root %s: wait for it or stop it", path)
+	}
+	return nil, fmt.Errorf("lock the root %s: %w", path, err)
 }
 
-func open(path string) (dir *Dir, err error) {
+func open(path string) (dir *Dir, lock *os.File, err error) {
 	if path, err = filepath.Abs(path); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if err := makeDurably(path, 0o755); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	dir = &Dir{}
 	if dir.Path, err = filepath.EvalSymlinks(path); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	dir.lock, err = os.OpenFile(dir.join("lock"), os.O_RDWR|os.O_CREATE, 0o600)
-	return dir, err
+	lock, err = os.OpenFile(dir.join("lock"), os.O_RDWR|os.O_CREATE, 0o600)
+	return dir, lock, err
 }
 
 // Unlock gives the root up.
 func (d *Dir) Unlock() error {
 	_ = d.marks.file.Close()
-	// Closing alone would leave the lock with a child that has not run exec yet.
-	return errors.Join(unix.Flock(int(d.lock.Fd()), unix.LOCK_UN), d.lock.Close())
+	return d.unlock()
 }
 
 func (d *Dir) join(parts ...string) string { return filepath.Join(d.Path, filepath.Join(parts...)) }

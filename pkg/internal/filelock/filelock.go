@@ -1,0 +1,80 @@
+// Package filelock keeps a file lock that ends when its process is killed or
+// exits, even if a thread of that process is stuck in the kernel.
+//
+// An flock lasts until its descriptor is closed, and a process's descriptors
+// are closed only when its last thread ends. A thread that waits for a frozen
+// filesystem or a dead disk does not end. So the descriptor is moved to a thread
+// that has a descriptor table of its own and does nothing else.
+package filelock
+
+import (
+	"errors"
+	"math"
+	"os"
+	"runtime"
+	"strconv"
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+// Keep takes over file and the flock that it holds, until release is first called.
+// Where a sandbox denies the thread its own table, the lock is an ordinary one.
+func Keep(file *os.File) (release func() error) {
+	fd, results, stop := int(file.Fd()), make(chan error), make(chan struct{})
+	// Closing alone would leave the lock with a child that has not run exec yet.
+	unlock := func() error { return unix.Flock(fd, unix.LOCK_UN) }
+	onOwnThread(func() {
+		err := keepOnly(fd)
+		if results <- err; err == nil {
+			<-stop
+			results <- errors.Join(unlock(), unix.Close(fd))
+		}
+	})
+	if <-results != nil {
+		return sync.OnceValue(func() error { return errors.Join(unlock(), file.Close()) })
+	}
+	_ = file.Close()
+	return sync.OnceValue(func() error {
+		close(stop)
+		return <-results
+	})
+}
+
+// onOwnThread starts work on a thread that ends with it. That is never the main
+// thread, whose descriptors are the ones in /proc/self, nor one that has started
+// a child, which may have asked to be killed when that thread ends.
+func onOwnThread(work func()) {
+	placed := make(chan struct{})
+	go func() {
+		runtime.LockOSThread()
+		children := unix.Waitid(unix.P_ALL, 0, new(unix.Siginfo), unix.WEXITED|unix.WNOHANG|unix.WNOWAIT|unix.WNOTHREAD, nil)
+		if children == nil || unix.Gettid() == unix.Getpid() {
+			onOwnThread(work)
+			runtime.UnlockOSThread()
+			close(placed)
+			return
+		}
+		close(placed)
+		work()
+	}()
+	<-placed
+}
+
+// keepOnly gives this thread its own descriptor table, with little but fd in it.
+func keepOnly(fd int) error {
+	// With an empty range this is unshare(CLONE_FILES), which containers may forbid.
+	if err := unix.CloseRange(math.MaxUint32, math.MaxUint32, unix.CLOSE_RANGE_UNSHARE); err != nil {
+		return err
+	}
+	const table = "/proc/thread-self/fd/"
+	entries, err := os.ReadDir(table)
+	for _, entry := range entries {
+		// The Go runtime may use its poller's descriptors on any thread.
+		target, _ := os.Readlink(table + entry.Name())
+		if other, _ := strconv.Atoi(entry.Name()); other != fd && target != "anon_inode:[eventpoll]" && target != "anon_inode:[eventfd]" {
+			_ = unix.Close(other)
+		}
+	}
+	return err
+}
