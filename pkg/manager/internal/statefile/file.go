@@ -2,6 +2,7 @@ package statefile
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
@@ -12,6 +13,7 @@ import (
 
 	"go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
+	"golang.org/x/sys/unix"
 
 	"github.com/berth-volumes/berth/pkg/internal/kv"
 	"github.com/berth-volumes/berth/pkg/volume"
@@ -20,15 +22,21 @@ import (
 // File is an open state file. It implements [kv.Store], and ignores contexts:
 // a call on a local disk is brief, and is better finished than left in doubt.
 type File struct {
-	path       string
-	db         *bbolt.DB
-	opened     fs.FileInfo
+	path   string
+	file   *os.File // bbolt's, which closes it
+	opened fs.FileInfo
+	db     *bbolt.DB
+	unlock func() error
+
 	generation atomic.Uint64
+	reserve    reserve
 
 	writing chan struct{} // filled by whoever commits the queue
 	mu      sync.Mutex
 	queue   []*write
 }
+
+var errClosed = volume.Errorf(volume.ErrUnavailable, "the manager is closed")
 
 type write struct {
 	changes []kv.Change
@@ -37,28 +45,38 @@ type write struct {
 }
 
 // Close waits for the calls under way, and makes later ones fail.
-func (f *File) Close() error { return f.db.Close() }
+func (f *File) Close() error {
+	f.writing <- struct{}{}
+	defer func() { <-f.writing }()
+	return errors.Join(f.db.Close(), f.unlock())
+}
 
 // Generation counts the commits, and is never ahead of what is durable.
 func (f *File) Generation() uint64 { return f.generation.Load() }
 
 // Check fails if the file is gone, was replaced, or cannot be written.
 func (f *File) Check() error {
-	if err := f.inPlace(); err != nil {
-		return err
-	}
-	return CheckPath(f.path)
+	var behind error
+	known := f.Generation()
+	err := f.view(func(records *bbolt.Bucket) { behind = f.overwritten(records, known) })
+	return cmp.Or(f.inPlace(), err, behind, CheckPath(f.path))
 }
 
 // CheckPath fails if there is no file at path, or it cannot be written.
 func CheckPath(path string) error {
-	file, err := os.OpenFile(path, os.O_WRONLY, 0)
-	if errors.Is(err, fs.ErrNotExist) {
-		return damaged(path, "is missing")
-	} else if err != nil {
-		return writeError(path, err)
+	file, err := openForWriting(path)
+	if err != nil {
+		return err
 	}
 	return file.Close()
+}
+
+// overwritten notices an older copy that was written over the open file.
+func (f *File) overwritten(records *bbolt.Bucket, known uint64) error {
+	if records.Sequence() < known {
+		return damaged(f.path, "was replaced by an older copy while in use")
+	}
+	return nil
 }
 
 func (f *File) inPlace() error {
@@ -76,9 +94,7 @@ func (f *File) Get(_ context.Context, key string) (value []byte, err error) {
 }
 
 // List implements [kv.Store].
-func (f *File) List(_ context.Context, prefix string) ([]kv.Entry, error) { return f.list(prefix) }
-
-func (f *File) list(prefix string) (entries []kv.Entry, err error) {
+func (f *File) List(_ context.Context, prefix string) (entries []kv.Entry, err error) {
 	err = f.view(func(records *bbolt.Bucket) {
 		cursor, start := records.Cursor(), []byte(prefix)
 		for key, value := cursor.Seek(start); key != nil && bytes.HasPrefix(key, start); key, value = cursor.Next() {
@@ -105,7 +121,7 @@ func (f *File) view(read func(*bbolt.Bucket)) error {
 		})
 	})
 	if errors.Is(err, bolterrors.ErrDatabaseNotOpen) {
-		return volume.Errorf(volume.ErrUnavailable, "the manager is closed")
+		return errClosed
 	}
 	return err
 }
@@ -134,21 +150,32 @@ func (f *File) Commit(_ context.Context, changes ...kv.Change) error {
 }
 
 func (f *File) commit(batch []*write) {
-	next := f.Generation() + 1
-	err := writeError(f.path, f.guard(func() error {
-		return f.db.Update(func(tx *bbolt.Tx) error {
-			records := tx.Bucket(bucket)
-			for _, w := range batch {
-				if !guardsHold(records, w.changes) {
-					w.err = kv.ErrChanged
-				} else if err := apply(records, w.changes); err != nil {
-					return err
-				}
+	var next uint64
+	update := func(tx *bbolt.Tx) error {
+		records := tx.Bucket(bucket)
+		if err := f.overwritten(records, f.Generation()); err != nil {
+			return err
+		} else if next != 0 && records.Sequence() == next {
+			return nil // the last try failed only in its sync
+		}
+		for _, w := range batch {
+			if !guardsHold(records, w.changes) {
+				w.err = kv.ErrChanged
+			} else if err := apply(records, w.changes); err != nil {
+				return err
 			}
-			return records.SetSequence(next)
-		})
-	}))
-	if err == nil {
+		}
+		next = records.Sequence() + 1
+		return records.SetSequence(next)
+	}
+	err := f.flock(unix.LOCK_SH)
+	if errors.Is(err, unix.EBADF) {
+		err = errClosed
+	} else if err == nil {
+		err = f.reserve.spend(func() error { return f.guard(func() error { return f.db.Update(update) }) })
+		_ = f.flock(unix.LOCK_UN)
+	}
+	if err = writeError(f.path, err); err == nil {
 		f.generation.Store(next)
 		err = f.inPlace()
 	}

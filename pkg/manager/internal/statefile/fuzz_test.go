@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/berth-volumes/berth/pkg/internal/kv"
+	"github.com/berth-volumes/berth/pkg/manager/internal/record"
 	"github.com/berth-volumes/berth/pkg/volume"
 )
 
@@ -16,7 +17,8 @@ import (
 func FuzzHeader(f *testing.F) {
 	var entries []kv.Entry
 	for i := range 100 {
-		entries = append(entries, kv.Entry{Key: fmt.Sprintf("key/%03d", i), Value: fmt.Appendf(nil, "%0100d", i)})
+		key := fmt.Sprintf("key/%03d", i)
+		entries = append(entries, kv.Entry{Key: key, Value: record.Encode(key, fmt.Sprintf("%0100d", i))})
 	}
 	original := filepath.Join(f.TempDir(), "state.db")
 	if err := Create(original, entries, 0); err != nil {
