@@ -27,7 +27,7 @@ type Option struct {
 	// Usage is the flag's help, with the value's name in backquotes.
 	Usage string
 
-	set setter
+	field
 }
 
 // Kind is the shape of an option's value.
@@ -49,10 +49,7 @@ const (
 	Keyed
 )
 
-type (
-	request = manager.ProvisionRequest
-	setter  func(r *request, key, text string) error
-)
+type request = manager.ProvisionRequest
 
 // Named returns the option of that [Option.Name]. It panics if there is none.
 func Named(name string) Option {
@@ -125,6 +122,22 @@ func SplitList(text string) []string {
 		}
 	}
 	return slices.DeleteFunc(append(parts, text[start:]), func(part string) bool { return part == "" })
+}
+
+// Flags returns the words of a command line that give r's options.
+func Flags(r manager.ProvisionRequest) (words []string) {
+	for _, option := range All {
+		for _, value := range option.get(&r) {
+			switch {
+			case option.Name == "":
+			case option.Kind == Switch:
+				words = append(words, "--"+option.Name)
+			default:
+				words = append(words, "--"+option.Name, value)
+			}
+		}
+	}
+	return words
 }
 
 // CopyToImport gives an import the options that were read into r.
