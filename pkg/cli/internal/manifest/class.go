@@ -3,6 +3,7 @@ package manifest
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"maps"
 	"regexp"
 	"slices"
@@ -66,7 +67,7 @@ func (im *importer) convertClasses(classes []storageClass) ([]Item, string, erro
 			item.fail(err)
 		} else if item.Name == newest {
 			c.DefaultClass = newest
-		} else if class.isDefault() {
+		} else if class.isDefault() && newest != "" {
 			item.warn("it is not the default class: of several, Kubernetes takes the newest, which is %s", newest)
 		}
 		items = append(items, item)
@@ -87,24 +88,44 @@ func (c storageClass) isDefault() bool {
 		annotations["storageclass.beta.kubernetes.io/is-default-class"] == "true"
 }
 
+// created is zero for a class with no time, which so counts as the oldest.
+func (c storageClass) created() (time.Time, error) {
+	if c.Metadata.Created == "" {
+		return time.Time{}, nil
+	}
+	when, err := time.Parse(time.RFC3339, c.Metadata.Created)
+	if err != nil {
+		return when, fmt.Errorf("its creationTimestamp %.40q, which decides among default classes, is not a time: write it like 2024-05-01T10:00:00Z", c.Metadata.Created)
+	}
+	return when, nil
+}
+
 // defaultClass names the newest of the default classes, and of equals the first
-// by name. If that one cannot be converted, no other takes its place.
+// by name. If that one cannot be converted, no other takes its place. A class
+// whose time cannot be read may be the newest, so then there is no default.
 func defaultClass(classes []storageClass) string {
 	defaults := slices.DeleteFunc(slices.Clone(classes), func(c storageClass) bool { return !c.isDefault() })
+	created := map[string]time.Time{}
+	for _, c := range defaults {
+		when, err := c.created()
+		if err != nil {
+			return ""
+		}
+		created[c.Metadata.Name] = when
+	}
 	if len(defaults) == 0 {
 		return ""
 	}
-	created := func(c storageClass) time.Time {
-		when, _ := time.Parse(time.RFC3339, c.Metadata.Created) // a class with no time counts as the oldest
-		return when
-	}
 	return slices.MinFunc(defaults, func(a, b storageClass) int {
-		return cmp.Or(created(b).Compare(created(a)), cmp.Compare(a.Metadata.Name, b.Metadata.Name))
+		return cmp.Or(created[b.Metadata.Name].Compare(created[a.Metadata.Name]), cmp.Compare(a.Metadata.Name, b.Metadata.Name))
 	}).Metadata.Name
 }
 
 func (im *importer) convertClass(class storageClass, c *config, item *Item) error {
 	if err := volume.CheckName("class", item.Name); err != nil {
+		return err
+	}
+	if _, err := class.created(); err != nil && class.isDefault() {
 		return err
 	}
 	converted := classConfig{Parameters: map[string]string{}, filesystem: filesystem{mountOptions: class.MountOptions}}

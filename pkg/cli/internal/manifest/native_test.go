@@ -222,6 +222,7 @@ func TestDefaultClass(t *testing.T) {
 		recent:       "recent",
 		old + recent: "recent",
 		recent + old: "recent",
+		old + marked("new", "", "2024/05/01", ""):                                               "",
 		marked("b", "", "null", "") + marked("a", "", "null", "") + marked("c", "", "null", ""): "a",
 		old + marked("locked", "", "2025-01-01T00:00:00Z", "encrypted: 'true'"):                 "",
 		strings.Replace(old, "'true'", "'false'", 1):                                            "",
@@ -231,6 +232,7 @@ func TestDefaultClass(t *testing.T) {
 		}
 	}
 	wantOutcome(t, n.importText(recent+old), "the newest, which is recent")
+	wantOutcome(t, n.importText(marked("new", "", "2024/05/01", "")), "failed: its creationTimestamp")
 }
 
 func TestRetainIsNeverDroppedInSilence(t *testing.T) {
