@@ -3,6 +3,7 @@ package csi
 import (
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -16,6 +17,8 @@ const (
 	maxQueryTimeout = 15 * time.Second
 	// restartGrace is how long a driver that is down gets to come back.
 	restartGrace = time.Second
+	// firstDelay and longestDelay bound the pauses between attempts.
+	firstDelay, longestDelay = 50 * time.Millisecond, 5 * time.Second
 )
 
 // call describes one call of the driver.
@@ -37,44 +40,49 @@ func (p *Plugin) queryTimeout() time.Duration { return min(p.config.Timeout, max
 // for that or gives no answer. If no attempt can have done anything, the error
 // is marked with [volume.NoEffect].
 func invoke[Reply any](ctx context.Context, l *link, c call, send func(context.Context, *session) (*Reply, error)) (*Reply, error) {
-	pace := l.plugin.newPacer()
-	var mayHaveHappened bool
-	for {
+	var (
+		reply                  *Reply
+		again, mayHaveHappened bool
+	)
+	try := func() error {
 		s, err := l.connect(ctx)
-		again := errors.Is(err, volume.ErrUnavailable)
-		if err == nil && ctx.Err() != nil {
-			err = volume.Errorf(volume.ErrUnavailable, "%s was not sent: %w", c.method, ctx.Err())
+		if again = errors.Is(err, volume.ErrUnavailable); err != nil {
+			return unreachable(ctx, err)
 		}
-		if err == nil {
-			var reply *Reply
-			failed := l.attempt(ctx, c, func(ctx context.Context) (err error) {
-				reply, err = send(ctx, s)
-				return err
-			})
-			if failed == nil {
-				return reply, nil
-			}
-			if failed.turnedAway() && mayHaveHappened {
-				failed.class = volume.ErrUnavailable // it says nothing of the earlier attempt
-			}
-			mayHaveHappened = mayHaveHappened || !failed.turnedAway()
-			err, again = failed, failed.passing() && c.classes[failed.code] == nil
-		} else {
-			// Its code and class are those of another call.
-			err = &failure{code: codes.Unavailable, class: volume.ErrUnavailable, text: err.Error(), cause: ctx.Err()}
+		if ctx.Err() != nil {
+			return volume.Errorf(volume.ErrUnavailable, "%s was not sent: %w", c.method, ctx.Err())
 		}
-		if again && !c.once && pace.wait(ctx, mayHaveHappened) {
-			l.plugin.host.Log.Debug("repeating a CSI call", "method", c.method, "volume", c.volume, "error", err)
-			continue
+		failed := l.attempt(ctx, c, func(ctx context.Context) (err error) {
+			reply, err = send(ctx, s)
+			return err
+		})
+		if failed == nil {
+			return nil
 		}
-		if again && ctx.Err() != nil && !errors.Is(err, ctx.Err()) {
-			err = volume.Errorf(ctx.Err(), "%w", err)
+		if failed.turnedAway() && mayHaveHappened {
+			failed.class = volume.ErrUnavailable // it says nothing of the earlier attempt
 		}
-		if !mayHaveHappened {
-			err = volume.NoEffect(err)
-		}
-		return nil, err
+		mayHaveHappened = mayHaveHappened || !failed.turnedAway()
+		again = failed.passing() && c.classes[failed.code] == nil
+		return failed
 	}
+	err := repeat(ctx, try, func(err error) time.Duration {
+		if !again || c.once {
+			return 0
+		}
+		l.plugin.host.Log.Debug("a CSI call failed, and may be repeated", "method", c.method, "volume", c.volume, "error", err)
+		return l.plugin.patience(mayHaveHappened)
+	})
+	if err == nil {
+		return reply, nil
+	}
+	if again && ctx.Err() != nil && !errors.Is(err, ctx.Err()) {
+		err = volume.Errorf(ctx.Err(), "%w", err)
+	}
+	if !mayHaveHappened {
+		err = volume.NoEffect(err)
+	}
+	return nil, err
 }
 
 // attempt runs send once, under the call timeout, and reports it to the host.
@@ -96,50 +104,52 @@ func (l *link) attempt(ctx context.Context, c call, send func(context.Context) e
 }
 
 // reach returns a live session, to decide from its abilities what to call.
-func (l *link) reach(ctx context.Context) (*session, error) {
-	for pace := l.plugin.newPacer(); ; {
-		s, err := l.connect(ctx)
-		if err == nil {
-			return s, nil
+func (l *link) reach(ctx context.Context) (s *session, err error) {
+	err = repeat(ctx, func() error {
+		s, err = l.connect(ctx)
+		return err
+	}, func(err error) time.Duration {
+		if !errors.Is(err, volume.ErrUnavailable) {
+			return 0
 		}
-		if !errors.Is(err, volume.ErrUnavailable) || !pace.wait(ctx, false) {
-			// ErrInvalid would say that the volume is absent, or intact.
-			return nil, volume.NoEffect(&failure{code: codes.Unavailable, class: volume.ErrUnavailable, text: err.Error(), cause: ctx.Err()})
+		return l.plugin.patience(false)
+	})
+	if err != nil {
+		return nil, volume.NoEffect(unreachable(ctx, err))
+	}
+	return s, nil
+}
+
+// unreachable drops the code and class of a failure to connect. They are those
+// of another call, and ErrInvalid would say that the volume is absent, or intact.
+func unreachable(ctx context.Context, err error) error {
+	return &failure{code: codes.Unavailable, class: volume.ErrUnavailable, text: err.Error(), cause: ctx.Err()}
+}
+
+// patience is how long a call is repeated. One that has not begun has no outcome
+// to learn, so it gives up sooner.
+func (p *Plugin) patience(begun bool) time.Duration {
+	if begun {
+		return p.config.RetryFor
+	}
+	return min(p.config.RetryFor, restartGrace)
+}
+
+// repeat calls try until it succeeds, and returns its last error. Patience says
+// how long after the first failure an error is still worth another try.
+func repeat(ctx context.Context, try func() error, patience func(error) time.Duration) (last error) {
+	delays := &backoff.ExponentialBackOff{Multiplier: 2, RandomizationFactor: 0.5}
+	firstFailure := sync.OnceValue(time.Now)
+	_, _ = backoff.Retry(ctx, func() (struct{}, error) {
+		if last = try(); last == nil {
+			return struct{}{}, nil
 		}
-	}
-}
-
-// pacer spaces out the attempts at one call.
-type pacer struct {
-	delays       backoff.ExponentialBackOff
-	limit        time.Duration
-	firstFailure time.Time
-}
-
-func (p *Plugin) newPacer() *pacer {
-	return &pacer{limit: p.config.RetryFor, delays: backoff.ExponentialBackOff{
-		InitialInterval: 50 * time.Millisecond, Multiplier: 2, RandomizationFactor: 0.5, MaxInterval: 5 * time.Second,
-	}}
-}
-
-// wait pauses after a failure, and reports whether to try again. A call that
-// has not begun has no outcome to learn, so it gives up sooner.
-func (p *pacer) wait(ctx context.Context, begun bool) bool {
-	if p.firstFailure.IsZero() {
-		p.firstFailure = time.Now()
-	}
-	limit := p.limit
-	if !begun {
-		limit = min(limit, restartGrace)
-	}
-	left := limit - time.Since(p.firstFailure)
-	if left <= 0 {
-		return false
-	}
-	select {
-	case <-time.After(min(p.delays.NextBackOff(), left)):
-		return ctx.Err() == nil
-	case <-ctx.Done():
-		return false
-	}
+		limit := patience(last)
+		if time.Since(firstFailure()) >= limit {
+			return struct{}{}, backoff.Permanent(last)
+		}
+		delays.InitialInterval, delays.MaxInterval = min(firstDelay, limit), min(longestDelay, limit/4)
+		return struct{}{}, last
+	}, backoff.WithBackOff(delays), backoff.WithMaxElapsedTime(0))
+	return last
 }

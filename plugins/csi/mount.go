@@ -20,7 +20,7 @@ var errAbsent = errors.New("not published")
 // MountDevice implements [volume.DeviceMounter] with NodeStageVolume and
 // NodePublishVolume. It verifies a volume that is mounted without the driver.
 func (p *Plugin) MountDevice(ctx context.Context, req volume.MountDeviceRequest) (volume.GlobalMount, error) {
-	unlock, err := p.locks.lock(ctx, req.Volume.Handle)
+	unlock, err := p.lock(ctx, req.Volume.Handle)
 	if err != nil {
 		return volume.GlobalMount{}, err
 	}

@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 
 	pb "github.com/container-storage-interface/spec/lib/go/csi"
+	"github.com/moby/locker"
 
 	"github.com/berth-volumes/berth/pkg/disk"
 	"github.com/berth-volumes/berth/pkg/volume"
@@ -25,7 +26,7 @@ type Plugin struct {
 	host   volume.Host
 	// node and controller are the same link if one endpoint serves both.
 	node, controller *link
-	locks            locks
+	locks            locker.Locker
 	// compared is the last pair of drivers that were compared for a mismatch.
 	compared atomic.Value
 }

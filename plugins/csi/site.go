@@ -12,11 +12,11 @@ import (
 
 	"github.com/berth-volumes/berth/pkg/disk"
 	"github.com/berth-volumes/berth/pkg/volume"
+	"github.com/berth-volumes/berth/util/durable"
 )
 
 // site is where the driver puts one volume on this node. It is noted in a file
 // from before the first call that mounts until after the last that unmounts.
-// The file has to outlive this process but not this boot, so it is not synced.
 type site struct {
 	// Staging and Target are paths on this node. Target is the global path,
 	// except for raw block and under a path root.
@@ -66,10 +66,7 @@ func (s *site) save() error {
 		err = os.MkdirAll(filepath.Dir(s.file), 0o700)
 	}
 	if err == nil {
-		err = os.WriteFile(s.file+".new", text, 0o600)
-	}
-	if err == nil {
-		err = os.Rename(s.file+".new", s.file)
+		err = durable.WriteFile(s.file, text)
 	}
 	s.noted = s.noted || err == nil
 	return err
@@ -77,7 +74,7 @@ func (s *site) save() error {
 
 func (s *site) forget() error {
 	s.Published, s.Standing, s.Releasing, s.noted = volume.GlobalMount{}, nil, false, false
-	return cmp.Or(removeIfThere(s.file+".new"), removeIfThere(s.file))
+	return cmp.Or(removeIfThere(s.file+durable.Draft), removeIfThere(s.file))
 }
 
 // look identifies what is at the target, or returns [volume.ErrNotFound].

@@ -9,8 +9,12 @@ import (
 	"github.com/berth-volumes/berth/pkg/volume"
 )
 
-// statsTimeout is short, as the volume's other calls wait meanwhile.
-const statsTimeout = 5 * time.Second
+const (
+	// statsTimeout is short, as the volume's other calls wait meanwhile.
+	statsTimeout = 5 * time.Second
+	// statsPatience is how long Stats waits for another call on the volume to end.
+	statsPatience = 250 * time.Millisecond
+)
 
 // Stats implements [volume.StatsReporter]. Health is the mount's own. Usage is
 // from NodeGetVolumeStats, or the kernel's if the driver lacks that, is down, or
@@ -45,9 +49,11 @@ func (p *Plugin) usages(ctx context.Context, req volume.StatsRequest) ([]*pb.Vol
 		return nil, err
 	}
 	v := req.Volume
-	unlock, _ := p.locks.try(v.Handle)
-	if unlock == nil {
-		return nil, nil
+	impatient, cancel := context.WithTimeout(ctx, statsPatience)
+	defer cancel()
+	unlock, err := p.lock(impatient, v.Handle)
+	if err != nil {
+		return nil, err
 	}
 	defer unlock()
 	s, err := p.siteOf(v, req.Global.Path)

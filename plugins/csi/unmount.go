@@ -14,7 +14,7 @@ import (
 // NodeUnstageVolume. It returns [volume.ErrInUse] for the users that it can
 // see, and only before the driver has been asked to undo anything.
 func (p *Plugin) UnmountDevice(ctx context.Context, req volume.UnmountDeviceRequest) error {
-	unlock, err := p.locks.lock(ctx, req.Volume.Handle)
+	unlock, err := p.lock(ctx, req.Volume.Handle)
 	if err != nil {
 		return err
 	}
