@@ -18,9 +18,11 @@ const (
 	canAttach          = pb.ControllerServiceCapability_RPC_PUBLISH_UNPUBLISH_VOLUME
 	canAttachReadOnly  = pb.ControllerServiceCapability_RPC_PUBLISH_READONLY
 	canList            = pb.ControllerServiceCapability_RPC_LIST_VOLUMES
+	canListNodes       = pb.ControllerServiceCapability_RPC_LIST_VOLUMES_PUBLISHED_NODES
 	canGet             = pb.ControllerServiceCapability_RPC_GET_VOLUME
 	canCapacity        = pb.ControllerServiceCapability_RPC_GET_CAPACITY
 	canSnapshot        = pb.ControllerServiceCapability_RPC_CREATE_DELETE_SNAPSHOT
+	canListSnapshots   = pb.ControllerServiceCapability_RPC_LIST_SNAPSHOTS
 	canClone           = pb.ControllerServiceCapability_RPC_CLONE_VOLUME
 	canExpand          = pb.ControllerServiceCapability_RPC_EXPAND_VOLUME
 	nodeCanStage       = pb.NodeServiceCapability_RPC_STAGE_UNSTAGE_VOLUME
@@ -35,12 +37,13 @@ type abilities struct {
 	// ignoresController says that the driver has a controller that is not used.
 	ignoresController bool
 	hasTopology       bool
-	expandsOnline     bool
-	controller        []pb.ControllerServiceCapability_RPC_Type
-	node              []pb.NodeServiceCapability_RPC_Type
-	nodeID            string
-	topology          volume.Topology
-	maxVolumes        int
+	// expansion has the kinds of growth that the driver declares, which may be none.
+	expansion  []pb.PluginCapability_VolumeExpansion_Type
+	controller []pb.ControllerServiceCapability_RPC_Type
+	node       []pb.NodeServiceCapability_RPC_Type
+	nodeID     string
+	topology   volume.Topology
+	maxVolumes int
 }
 
 func (a *abilities) String() string { return a.name + " " + a.version }
@@ -67,11 +70,17 @@ func lacks(node, controller *abilities) []volume.Capability {
 	need(controller.has(canClone), volume.CanClone)
 	need(controller.has(canAttach), volume.CanFence)
 	if controller.has(canExpand) {
-		need(controller.expandsOnline, volume.CanExpandOnline)
+		need(!controller.expandsOnlyOffline(), volume.CanExpandOnline)
 	} else {
 		need(node.expandsAlone(), volume.CanExpand, volume.CanExpandOnline)
 	}
 	return missing
+}
+
+// expandsOnlyOffline reports whether the driver forbids growing a volume in use.
+// One that declares nothing is asked, as it can refuse.
+func (a *abilities) expandsOnlyOffline() bool {
+	return slices.Contains(a.expansion, pb.PluginCapability_VolumeExpansion_OFFLINE) && !slices.Contains(a.expansion, pb.PluginCapability_VolumeExpansion_ONLINE)
 }
 
 // expandsAlone reports whether a node service can grow volumes that no
@@ -97,8 +106,8 @@ func (l *link) learn(s *session) (*abilities, error) {
 			a.hasController, a.ignoresController = l.serves.controller, l.plugin.config.NodeOnly
 		case c.GetService().GetType() == pb.PluginCapability_Service_VOLUME_ACCESSIBILITY_CONSTRAINTS:
 			a.hasTopology = true
-		case c.GetVolumeExpansion().GetType() == pb.PluginCapability_VolumeExpansion_ONLINE:
-			a.expandsOnline = true
+		case c.GetVolumeExpansion() != nil:
+			a.expansion = append(a.expansion, c.GetVolumeExpansion().GetType())
 		}
 	}
 	if a.hasController || !l.serves.node {

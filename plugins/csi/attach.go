@@ -4,17 +4,27 @@ import (
 	"context"
 
 	pb "github.com/container-storage-interface/spec/lib/go/csi"
-	"google.golang.org/grpc/codes"
 
 	"github.com/berth-volumes/berth/pkg/volume"
 )
 
+// fenceReason tells a driver that the node may still be writing. The safer
+// NODE_OUT_OF_SERVICE asserts that it is off, which no caller of the plugin knows.
+const fenceReason = pb.ControllerUnpublishVolumeRequest_NODE_CLEANUP_TIMEOUT
+
 // Attach implements [volume.Attacher] with ControllerPublishVolume, and does
-// nothing if the driver does not advertise that.
+// nothing if the driver does not advertise that. A take-over first unpublishes
+// the volume from the other nodes, or warns that it cannot.
 func (p *Plugin) Attach(ctx context.Context, req volume.AttachRequest) (volume.Attachment, error) {
 	s, err := p.controller.reach(ctx)
-	if err != nil || !s.has(canAttach) {
+	if err != nil {
 		return volume.Attachment{}, err
+	}
+	if !s.has(canAttach) {
+		if req.TakeOver {
+			volume.Warn(ctx, "no node was fenced, as CSI driver "+s.name+" cannot take a volume away: "+checkOthers)
+		}
+		return volume.Attachment{}, nil
 	}
 	nodeID, err := p.ownNodeID(ctx, req.NodeID)
 	if err != nil {
@@ -25,26 +35,26 @@ func (p *Plugin) Attach(ctx context.Context, req volume.AttachRequest) (volume.A
 	if err != nil {
 		return volume.Attachment{}, err
 	}
-	publish := func() (*pb.ControllerPublishVolumeResponse, error) {
-		return invokeAlone(ctx, p.controller, v.Handle, c, func(ctx context.Context, s *session) (*pb.ControllerPublishVolumeResponse, error) {
-			return s.ControllerPublishVolume(ctx, &pb.ControllerPublishVolumeRequest{
-				VolumeId: v.Handle, NodeId: nodeID, VolumeCapability: capabilityOf(v.Spec),
-				Readonly: req.ReadOnly && s.has(canAttachReadOnly), Secrets: secret, VolumeContext: v.Context,
-			})
-		})
-	}
-	reply, err := publish()
-	if req.TakeOver && !v.Access.MultiNode() && codeOf(err) == codes.FailedPrecondition {
-		// CSI does not name the one holder, but no node id means all of them.
-		if err = p.unpublishFrom(ctx, v, "", pb.ControllerUnpublishVolumeRequest_UNKNOWN); err == nil {
-			reply, err = publish()
+	takesOver := req.TakeOver && !v.Access.MultiNode()
+	if takesOver {
+		if err := p.takeOver(ctx, s.abilities, v, nodeID); err != nil {
+			return volume.Attachment{}, err
 		}
+	} else if req.TakeOver {
+		volume.Warn(ctx, "no node was fenced, as the volume's access mode lets several nodes have it")
+	}
+	reply, err := invokeAlone(ctx, p.controller, v.Handle, c, func(ctx context.Context, s *session) (*pb.ControllerPublishVolumeResponse, error) {
+		return s.ControllerPublishVolume(ctx, &pb.ControllerPublishVolumeRequest{
+			VolumeId: v.Handle, NodeId: nodeID, VolumeCapability: capabilityOf(v.Spec),
+			Readonly: req.ReadOnly && s.has(canAttachReadOnly), Secrets: secret, VolumeContext: v.Context,
+		})
+	})
+	if takesOver {
 		err = afterEffects(err)
+	} else if !v.Access.MultiNode() {
+		err = p.nameHolder(ctx, s.abilities, v, nodeID, err)
 	}
-	if err != nil {
-		return volume.Attachment{}, err
-	}
-	return volume.Attachment{Context: reply.GetPublishContext()}, nil
+	return volume.Attachment{Context: reply.GetPublishContext()}, err
 }
 
 // Detach implements [volume.Attacher] with ControllerUnpublishVolume, and does
@@ -70,7 +80,7 @@ func (p *Plugin) Fence(ctx context.Context, req volume.FenceRequest) error {
 	if req.NodeID == "" { // to the driver, that would mean every node
 		return volume.NoEffect(volume.Errorf(volume.ErrUnsupported, "node %s recorded no CSI node id, so it cannot be fenced", req.Node))
 	}
-	return p.unpublishFrom(ctx, req.Volume, req.NodeID, pb.ControllerUnpublishVolumeRequest_NODE_CLEANUP_TIMEOUT)
+	return p.unpublishFrom(ctx, req.Volume, req.NodeID, fenceReason)
 }
 
 // ownNodeID returns the recorded id of this node, or else its present one.

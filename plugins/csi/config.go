@@ -30,6 +30,9 @@ type Config struct {
 	NodeOnly bool `yaml:"nodeOnly"`
 	// Secret names the secret for every purpose that a volume names none for.
 	Secret string `yaml:"secret"`
+	// FS is the filesystem of a new, empty volume that names none. By default the
+	// driver chooses, unless it is one that is known to choose badly.
+	FS string `yaml:"fs"`
 	// CreateTarget makes the target path before publishing, for a driver that
 	// expects it to exist.
 	CreateTarget bool `yaml:"createTarget"`

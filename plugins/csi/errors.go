@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -27,12 +28,19 @@ var usualClasses = classes{
 	codes.Unimplemented:      volume.ErrUnsupported,
 }
 
+// errUnexplained stands in for a class where INTERNAL or UNKNOWN answers a call
+// that makes something. Drivers give those for a bad parameter as for an outage,
+// so the manager is to repeat the call for a while, and not for ever.
+var errUnexplained = errors.New("the driver gave no cause")
+
 // createClasses serves the calls that make something. The manager takes
 // ErrInvalid for "nothing has this token", which a refused login does not prove.
 var createClasses = classes{
 	codes.ResourceExhausted: volume.ErrNoSpace,
 	codes.Unauthenticated:   volume.ErrUnavailable,
 	codes.PermissionDenied:  volume.ErrUnavailable,
+	codes.Internal:          errUnexplained,
+	codes.Unknown:           errUnexplained,
 }
 
 // undoClasses serves the calls that undo a step, where NOT_FOUND is no success.
@@ -61,12 +69,11 @@ func (f *failure) Unwrap() []error {
 }
 
 // passing reports whether the same call may soon succeed.
-func (f *failure) passing() bool {
-	switch f.code {
-	case codes.Unavailable, codes.DeadlineExceeded, codes.Aborted, codes.Canceled:
-		return f.cause == nil
-	}
-	return false
+func (f *failure) passing() bool { return !isFinal(f.code) && f.cause == nil }
+
+// isFinal reports whether a code is the driver's last word on a call that failed.
+func isFinal(code codes.Code) bool {
+	return !slices.Contains([]codes.Code{codes.OK, codes.Unavailable, codes.DeadlineExceeded, codes.Aborted, codes.Canceled}, code)
 }
 
 // turnedAway reports whether the driver refused the call without acting on it.
@@ -103,6 +110,9 @@ func codeOf(err error) codes.Code {
 	}
 	return codes.OK
 }
+
+// isVague reports whether the driver failed a call with a code that names no cause.
+func isVague(err error) bool { return codeOf(err) == codes.Internal || codeOf(err) == codes.Unknown }
 
 // afterEffects takes [volume.NoEffect] off the error of a step that was not the first.
 func afterEffects(err error) error {

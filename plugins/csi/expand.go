@@ -10,7 +10,12 @@ import (
 	"github.com/berth-volumes/berth/pkg/volume"
 )
 
-var expandClasses = classes{codes.FailedPrecondition: volume.ErrInUse, codes.ResourceExhausted: volume.ErrNoSpace}
+var expandClasses = classes{
+	codes.FailedPrecondition: volume.ErrInUse,
+	codes.ResourceExhausted:  volume.ErrNoSpace,
+	codes.Internal:           errUnexplained,
+	codes.Unknown:            errUnexplained,
+}
 
 // Expand implements [volume.Expander] with ControllerExpandVolume. If only the
 // node service grows volumes, it uses NodeExpandVolume on one that is mounted,
@@ -38,7 +43,11 @@ func (p *Plugin) Expand(ctx context.Context, req volume.ExpandRequest) (volume.E
 		return volume.ExpandResult{}, err
 	}
 	size, err := grownSize(c.method, reply.GetCapacityBytes(), req.Size)
-	return volume.ExpandResult{Size: size, Complete: !reply.GetNodeExpansionRequired()}, err
+	if err != nil || reply.GetNodeExpansionRequired() {
+		return volume.ExpandResult{Size: size}, err
+	}
+	s, err := p.siteOf(v, "")
+	return volume.ExpandResult{Size: size, Complete: err == nil && s.checkDeviceSize(size) == nil}, nil
 }
 
 // grownSize returns the size after a call that succeeded, unless that is too small.
@@ -71,34 +80,36 @@ func (p *Plugin) expandAlone(ctx context.Context, req volume.ExpandRequest) (vol
 	if err == nil {
 		size, err = grownSize("NodeExpandVolume", size, req.Size)
 	}
-	return volume.ExpandResult{Size: size, Complete: true}, err
+	return volume.ExpandResult{Size: size, Complete: true}, cmp.Or(err, s.checkDeviceSize(req.Size))
 }
 
-// ExpandNode implements [volume.NodeExpander] with NodeExpandVolume, and does
-// nothing if the driver does not advertise that.
+// ExpandNode implements [volume.NodeExpander] with NodeExpandVolume, if the driver
+// advertises that. A device behind the volume must then have the volume's size.
 func (p *Plugin) ExpandNode(ctx context.Context, req volume.ExpandNodeRequest) error {
 	node, err := p.node.reach(ctx)
-	if err != nil || !node.nodeHas(nodeCanExpand) {
+	if err != nil {
 		return err
-	}
-	if req.Global.Path == "" {
-		return volume.NoEffect(volume.Errorf(volume.ErrInUse, "a CSI driver grows only a mounted filesystem: mount the volume to finish"))
 	}
 	v := req.Volume
 	s, err := p.siteOf(v, req.Global.Path)
-	if err != nil {
+	switch {
+	case err != nil:
 		return err
+	case !node.nodeHas(nodeCanExpand):
+		return s.checkDeviceSize(v.Size)
+	case req.Global.Path == "":
+		return volume.NoEffect(volume.Errorf(volume.ErrInUse, "a CSI driver grows only a mounted filesystem: mount the volume to finish"))
 	}
 	size, err := p.expandAt(ctx, v, s, v.Size)
 	if err != nil {
 		return err
 	}
+	controller, err := p.controller.describe(ctx)
 	// Where a controller has vouched for the size, this may be the filesystem's.
-	if controller, err := p.controller.describe(ctx); err != nil || controller.has(canExpand) {
-		return afterEffects(err)
+	if err == nil && !controller.has(canExpand) {
+		_, err = grownSize("NodeExpandVolume", size, v.Size)
 	}
-	_, err = grownSize("NodeExpandVolume", size, v.Size)
-	return err
+	return cmp.Or(afterEffects(err), s.checkDeviceSize(v.Size))
 }
 
 // expandAt calls NodeExpandVolume, and returns the size that it tells, if any.
@@ -108,11 +119,18 @@ func (p *Plugin) expandAt(ctx context.Context, v volume.Volume, s *site, size in
 		return 0, err
 	}
 	c.classes = expandClasses
-	reply, err := invokeAlone(ctx, p.node, v.Handle, c, func(ctx context.Context, driver *session) (*pb.NodeExpandVolumeResponse, error) {
+	expand := func(ctx context.Context, driver *session) (*pb.NodeExpandVolumeResponse, error) {
 		return driver.NodeExpandVolume(ctx, &pb.NodeExpandVolumeRequest{
 			VolumeId: v.Handle, VolumePath: p.forDriver(s.Target), StagingTargetPath: p.stagingFor(driver.abilities, s),
 			CapacityRange: &pb.CapacityRange{RequiredBytes: size}, VolumeCapability: capabilityOf(v.Spec), Secrets: secret,
 		})
-	})
+	}
+	wasSmall := s.checkDeviceSize(size) != nil
+	reply, err := invokeAlone(ctx, p.node, v.Handle, c, expand)
+	if err == nil && wasSmall && !s.block && s.checkDeviceSize(size) == nil {
+		// A hypervisor may have grown the device just after the driver looked at it.
+		reply, err = invokeAlone(ctx, p.node, v.Handle, c, expand)
+		err = afterEffects(err)
+	}
 	return reply.GetCapacityBytes(), err
 }

@@ -153,6 +153,9 @@ func (p *Plugin) publish(ctx context.Context, req volume.MountDeviceRequest, s *
 	if s.Published, err = s.appeared(); err != nil {
 		return err
 	}
+	if !s.block {
+		warnOfOutcome(ctx, req.Volume, s.Published, req.ReadOnly)
+	}
 	return s.save()
 }
 
@@ -199,6 +202,8 @@ func (s *site) appeared() (volume.GlobalMount, error) {
 	found, err := s.look()
 	var problem string
 	switch {
+	case errors.Is(err, volume.ErrNotFound) && s.block && isMounted(s.Target):
+		return volume.GlobalMount{}, volume.Errorf(volume.ErrUnsupported, "the CSI driver published no block device, so it offers no raw block: use a volume with a filesystem")
 	case errors.Is(err, volume.ErrNotFound):
 		problem = "nothing appeared at " + s.Target + ": run the driver in this mount namespace, or share that path with it both ways (see pathRoot)"
 	case err != nil:

@@ -3,6 +3,7 @@ package csi
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -18,27 +19,57 @@ const (
 	maxMapSize = 4096
 )
 
+// diskFilesystems can be written from only one node at a time.
+var diskFilesystems = []string{"ext2", "ext3", "ext4", "xfs", "btrfs"}
+
 // Prepare implements [volume.Preparer]. It moves the csi.storage.k8s.io/*
-// parameters into the spec's FS and Secrets, where those are empty, and refuses
-// what CSI cannot carry. It does not need the driver.
+// parameters into the spec's FS and Secrets, where those are empty, gives a new
+// volume the default filesystem, and refuses what CSI cannot carry.
 func (p *Plugin) Prepare(ctx context.Context, req volume.PrepareRequest) (volume.Spec, error) {
-	spec := req.Spec
+	spec, imported := req.Spec, req.Size == 0
 	params := splitParameters(spec.Parameters)
 	spec.Parameters = params.driver
 	spec.FS = params.fs(spec)
+	if named := params.reserved["fstype"]; named != "" && named != spec.FS {
+		volume.Warn(ctx, fmt.Sprintf("the parameter %sfstype is not used: it says %s, but the volume is %s", reservedPrefix, named, cmp.Or(spec.FS, "raw block")))
+	}
+	if imported && len(spec.Parameters) > 0 {
+		volume.Warn(ctx, "a CSI driver takes parameters only when it makes a volume: to mount an imported one, it reads the volume's context")
+	}
 	var err error
-	if spec.Secrets, err = params.secretRefs(spec.Secrets, req.Name); err != nil {
+	if spec.FS == "" && !spec.Block && req.Blank && !imported {
+		if spec.FS, err = p.defaultFS(ctx); err != nil {
+			return volume.Spec{}, err
+		}
+	}
+	if spec.Secrets, err = params.secretRefs(ctx, spec.Secrets, req.Name); err != nil {
 		return volume.Spec{}, err
 	}
 	if err := checkSpec(spec); err != nil {
 		return volume.Spec{}, err
 	}
-	if req.Size > 0 {
+	if !imported {
 		if _, err := p.secret(ctx, spec.Secrets.Provision); err != nil {
 			return volume.Spec{}, volume.Errorf(volume.ErrInvalid, "%s", err.Error())
 		}
 	}
 	return spec, nil
+}
+
+// defaultFS is empty for most drivers, as one that serves shares may refuse any type.
+func (p *Plugin) defaultFS(ctx context.Context) (string, error) {
+	if p.config.FS != "" {
+		return p.config.FS, nil
+	}
+	driver, err := p.node.describe(ctx)
+	if err != nil {
+		return "", err
+	}
+	// Left to itself it makes ext2. Rook puts a namespace before the name.
+	if strings.HasSuffix(driver.name, "rbd.csi.ceph.com") {
+		return "ext4", nil
+	}
+	return "", nil
 }
 
 func checkSpec(spec volume.Spec) error {
@@ -54,7 +85,7 @@ func checkSpec(spec volume.Spec) error {
 		return volume.Errorf(volume.ErrInvalid, "CSI allows %d bytes of parameters and as many of mount options: give fewer", maxMapSize)
 	case !utf8.ValidString(params + options + spec.FS):
 		return volume.Errorf(volume.ErrInvalid, "CSI allows only UTF-8 text in parameters, mount options and the filesystem type")
-	case !spec.Block && spec.Access.MultiNode() && !spec.Access.ReadOnly() && slices.Contains([]string{"ext2", "ext3", "ext4", "xfs", "btrfs"}, strings.ToLower(spec.FS)):
+	case !spec.Block && spec.Access.MultiNode() && !spec.Access.ReadOnly() && slices.Contains(diskFilesystems, strings.ToLower(spec.FS)):
 		return volume.Errorf(volume.ErrInvalid, "a writable %s filesystem cannot be mounted on several nodes, as %s allows: use a single-node mode, raw block, or a shared filesystem", spec.FS, spec.Access)
 	}
 	return nil
@@ -83,7 +114,7 @@ func (p parameters) fs(spec volume.Spec) string {
 }
 
 // secretRefs fills the empty references of refs, for the volume of that name.
-func (p parameters) secretRefs(refs volume.SecretRefs, name string) (volume.SecretRefs, error) {
+func (p parameters) secretRefs(ctx context.Context, refs volume.SecretRefs, name string) (volume.SecretRefs, error) {
 	unread := maps.Clone(p.reserved)
 	// These serve nothing that is called.
 	for _, key := range []string{"fstype", "controller-modify-secret-name", "controller-modify-secret-namespace", "snapshotter-list-secret-name", "snapshotter-list-secret-namespace"} {
@@ -106,12 +137,14 @@ func (p parameters) secretRefs(refs volume.SecretRefs, name string) (volume.Secr
 	} {
 		delete(unread, purpose.prefix+"-name")
 		delete(unread, purpose.prefix+"-namespace")
-		if *purpose.ref != "" {
-			continue
-		}
-		var err error
-		if *purpose.ref, err = p.secretRef(purpose.prefix, name); err != nil {
+		named, err := p.secretRef(purpose.prefix, name)
+		switch {
+		case *purpose.ref == "" && err != nil:
 			return refs, err
+		case *purpose.ref == "":
+			*purpose.ref = named
+		case err != nil || named != "" && named != *purpose.ref:
+			volume.Warn(ctx, fmt.Sprintf("the parameter %s%s-name is not used: the volume names the secret %s", reservedPrefix, purpose.prefix, *purpose.ref))
 		}
 		if *purpose.ref == "" && purpose.fallback != nil {
 			*purpose.ref = *purpose.fallback

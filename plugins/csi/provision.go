@@ -2,8 +2,11 @@ package csi
 
 import (
 	"context"
+	"errors"
+	"maps"
 
 	pb "github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc/codes"
 
 	"github.com/berth-volumes/berth/pkg/volume"
 )
@@ -32,7 +35,8 @@ func (p *Plugin) here(ctx context.Context) (*pb.Topology, error) {
 
 // Provision implements [volume.Provisioner] with CreateVolume. It asks for a
 // volume that this node can reach. One that is not what was asked for is
-// returned beside the error, for the manager to delete.
+// returned beside the error, for the manager to delete. With NoWait, a copy that
+// the driver answers with ABORTED is in progress.
 func (p *Plugin) Provision(ctx context.Context, req volume.ProvisionRequest) (volume.Volume, error) {
 	if err := p.require(ctx, canCreate, "create volumes: import an existing one"); err != nil {
 		return volume.Volume{}, err
@@ -49,7 +53,10 @@ func (p *Plugin) Provision(ctx context.Context, req volume.ProvisionRequest) (vo
 	if err != nil {
 		return volume.Volume{}, err
 	}
-	c.classes = createClasses
+	if c.classes = createClasses; req.NoWait && source != nil {
+		c.classes = maps.Clone(createClasses)
+		c.classes[codes.Aborted] = volume.ErrInProgress
+	}
 	request := &pb.CreateVolumeRequest{
 		Name:                backendName(req.Tags),
 		VolumeCapabilities:  []*pb.VolumeCapability{capabilityOf(req.Spec)},
@@ -70,6 +77,9 @@ func (p *Plugin) Provision(ctx context.Context, req volume.ProvisionRequest) (vo
 	reply, err := invokeAlone(ctx, p.controller, busy, c, func(ctx context.Context, s *session) (*pb.CreateVolumeResponse, error) {
 		return s.CreateVolume(ctx, request)
 	})
+	if errors.Is(err, volume.ErrInProgress) && req.Clone != nil && p.isMountedDisk(*req.Clone) {
+		volume.Warn(ctx, "the source took writes again while the CSI driver was still copying it: the clone is of one instant only if the driver copies from a snapshot")
+	}
 	if err != nil {
 		return volume.Volume{}, err
 	}
@@ -86,6 +96,12 @@ func (p *Plugin) Provision(ctx context.Context, req volume.ProvisionRequest) (vo
 	return made, nil
 }
 
+// isMountedDisk reports whether v has a filesystem of its own here, which can be frozen.
+func (p *Plugin) isMountedDisk(v volume.Volume) bool {
+	s, err := p.siteOf(v, "")
+	return err == nil && !s.block && s.Published.Device.Number != 0
+}
+
 func (p *Plugin) sourceOf(ctx context.Context, req volume.ProvisionRequest) (*pb.VolumeContentSource, error) {
 	switch {
 	case req.Snapshot != nil:
@@ -99,7 +115,8 @@ func (p *Plugin) sourceOf(ctx context.Context, req volume.ProvisionRequest) (*pb
 }
 
 // Delete implements [volume.Deleter] with DeleteVolume. CSI cannot search by
-// token, so an empty handle gets [volume.ErrUnsupported].
+// token, so an empty handle gets [volume.ErrUnsupported]. A failure that names
+// no cause is taken for a refusal if the driver lists snapshots of the volume.
 func (p *Plugin) Delete(ctx context.Context, req volume.DeleteRequest) error {
 	v := req.Volume
 	if v.Handle == "" {
@@ -116,5 +133,8 @@ func (p *Plugin) Delete(ctx context.Context, req volume.DeleteRequest) error {
 	_, err = invokeAlone(ctx, p.controller, v.Handle, c, func(ctx context.Context, s *session) (*pb.DeleteVolumeResponse, error) {
 		return s.DeleteVolume(ctx, &pb.DeleteVolumeRequest{VolumeId: v.Handle, Secrets: secret})
 	})
+	if isVague(err) && p.hasSnapshots(ctx, v) {
+		return volume.Errorf(volume.ErrInUse, "it has snapshots, and %s: delete them first", err.Error())
+	}
 	return err
 }

@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/berth-volumes/berth/pkg/disk"
 	"github.com/berth-volumes/berth/pkg/volume"
@@ -41,13 +42,8 @@ func (p *Plugin) siteOf(v volume.Volume, globalPath string) (*site, error) {
 	// By handle, so that a new volume never inherits from an old one of its name.
 	key := fmt.Sprintf("%.12x", sha256.Sum256([]byte(v.Handle)))
 	s := &site{file: filepath.Join(p.host.Dir, "sites", key), block: v.Block}
-	text, err := os.ReadFile(s.file)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, volume.NoEffect(err)
-	}
-	if noted := *s; json.Unmarshal(text, &noted) == nil && filepath.IsAbs(noted.Staging) && filepath.IsAbs(noted.Target) {
-		noted.noted = true
-		return &noted, nil
+	if err := s.load(); err != nil || s.noted {
+		return s, volume.NoEffect(err)
 	}
 	base := p.host.Dir
 	if p.config.PathRoot != "" {
@@ -58,6 +54,19 @@ func (p *Plugin) siteOf(v volume.Volume, globalPath string) (*site, error) {
 		s.Target = filepath.Join(base, "targets", key)
 	}
 	return s, nil
+}
+
+// load reads the site's file, if there is a sound one.
+func (s *site) load() error {
+	text, err := os.ReadFile(s.file)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if noted := *s; json.Unmarshal(text, &noted) == nil && filepath.IsAbs(noted.Staging) && filepath.IsAbs(noted.Target) {
+		*s = noted
+		s.noted = true
+	}
+	return nil
 }
 
 func (s *site) save() error {
@@ -88,6 +97,22 @@ func (s *site) look() (volume.GlobalMount, error) {
 	}
 	device, err := disk.Describe(s.Target)
 	return volume.GlobalMount{Path: s.Target, Device: device}, err
+}
+
+// published reports whether anything at all is at the target.
+func (s *site) published() bool {
+	_, err := s.look()
+	return !errors.Is(err, volume.ErrNotFound) || s.block && isMounted(s.Target)
+}
+
+// staged reports whether anything is mounted at the staging path, or just below
+// it, where some drivers put the volume.
+func (s *site) staged() bool {
+	if isMounted(s.Staging) {
+		return true
+	}
+	entries, _ := os.ReadDir(s.Staging)
+	return slices.ContainsFunc(entries, func(entry fs.DirEntry) bool { return isMounted(filepath.Join(s.Staging, entry.Name())) })
 }
 
 // shows reports whether found is what the driver published.

@@ -32,7 +32,7 @@ func (p *Plugin) UnmountDevice(ctx context.Context, req volume.UnmountDeviceRequ
 	}
 	// What is known of the mount is void once its numbers may have been reused.
 	current := err == nil && s.shows(found) ||
-		req.Global.Path != "" && (!errors.Is(err, volume.ErrNotFound) || isMounted(s.Staging))
+		req.Global.Path != "" && (!errors.Is(err, volume.ErrNotFound) || s.staged())
 	return p.takeDown(ctx, req, s, current)
 }
 
@@ -98,12 +98,18 @@ func (p *Plugin) release(ctx context.Context, v volume.Volume, s *site) error {
 	stageSecret, _ := p.secret(ctx, v.Secrets.Stage)
 	publishSecret, _ := p.secret(ctx, v.Secrets.Publish)
 	c := call{method: "NodeUnpublishVolume", volume: v.Name, classes: undoClasses, hidden: hiddenText(v.MountOptions, stageSecret, publishSecret)}
+	wasPublished := s.published()
 	if _, err := invoke(ctx, p.node, c, func(ctx context.Context, driver *session) (*pb.NodeUnpublishVolumeResponse, error) {
 		return driver.NodeUnpublishVolume(ctx, &pb.NodeUnpublishVolumeRequest{VolumeId: v.Handle, TargetPath: p.forDriver(s.Target)})
 	}); err != nil {
-		return afterEffects(err)
+		// Some drivers fail where there is nothing to unpublish. One that has just
+		// unmounted may have more to undo, so that failure stands until the next try.
+		if wasPublished || !isFinal(codeOf(err)) {
+			return afterEffects(err)
+		}
+		p.host.Log.Info("the CSI driver fails to unpublish a volume that is not published", "volume", v.Name, "error", err)
 	}
-	if _, err := s.look(); !errors.Is(err, volume.ErrNotFound) {
+	if s.published() {
 		return errStayed(c.method, s.Target)
 	}
 	p.tidy(v, s.Target)
@@ -116,7 +122,7 @@ func (p *Plugin) release(ctx context.Context, v volume.Volume, s *site) error {
 			return afterEffects(err)
 		}
 	}
-	if isMounted(s.Staging) {
+	if s.staged() {
 		return errStayed("NodeUnstageVolume", s.Staging)
 	}
 	p.tidy(v, s.Staging)

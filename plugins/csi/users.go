@@ -34,8 +34,12 @@ func (s *site) isUser(holder volume.Holder) bool {
 		// A container may have a copy of the host's tree under a prefix.
 		return !slices.ContainsFunc(s.Standing, func(mount string) bool { return strings.HasSuffix(holder.Path, mount) })
 	}
-	under := func(dir string) bool { return strings.HasPrefix(holder.Path+"/", strings.TrimSuffix(dir, "/")+"/") }
+	under := func(dir string) bool { return isUnder(holder.Path, dir) }
 	return under(s.Standing[0]) || under(s.Target) || !slices.ContainsFunc(s.Standing, under)
+}
+
+func isUnder(path, dir string) bool {
+	return strings.HasPrefix(path+"/", strings.TrimSuffix(dir, "/")+"/")
 }
 
 func (p *Plugin) users(ctx context.Context, v volume.Volume, s *site) ([]volume.Holder, error) {
@@ -45,7 +49,7 @@ func (p *Plugin) users(ctx context.Context, v volume.Volume, s *site) ([]volume.
 		return nil, nil
 	}
 	found, err := p.Binder.Holders(ctx, volume.HoldersRequest{Volume: v, Global: s.Published})
-	return slices.DeleteFunc(found.Holders, func(holder volume.Holder) bool { return !s.isUser(holder) }), err
+	return slices.DeleteFunc(s.withoutNeighbours(found.Holders), func(holder volume.Holder) bool { return !s.isUser(holder) }), err
 }
 
 func (p *Plugin) checkUnused(ctx context.Context, v volume.Volume, s *site) error {

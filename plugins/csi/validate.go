@@ -3,7 +3,6 @@ package csi
 import (
 	"cmp"
 	"context"
-	"errors"
 	"slices"
 	"unicode/utf8"
 
@@ -12,9 +11,6 @@ import (
 
 	"github.com/berth-volumes/berth/pkg/volume"
 )
-
-// maxListings bounds how often a search starts again on an expired page token.
-const maxListings = 3
 
 // Validate implements [volume.Validator] with ValidateVolumeCapabilities. It
 // fills in a missing size, context and topology where the driver tells them.
@@ -33,7 +29,7 @@ func (p *Plugin) Validate(ctx context.Context, req volume.ValidateRequest) (volu
 	}
 	if v.Size == 0 || len(v.Context) == 0 {
 		found, err := p.lookUp(ctx, s.abilities, v)
-		if err != nil && codeOf(err) != codes.Unimplemented {
+		if err != nil {
 			return volume.Volume{}, err
 		}
 		v.Size = cmp.Or(found.Size, v.Size)
@@ -44,16 +40,39 @@ func (p *Plugin) Validate(ctx context.Context, req volume.ValidateRequest) (volu
 			v.Topology = found.Topology
 		}
 	}
-	if err := p.confirm(ctx, v); err != nil {
+	refusal, err := p.refusal(ctx, v)
+	if codeOf(err) == codes.InvalidArgument { // some drivers refuse a use in this way
+		refusal, err = err.Error(), nil
+	}
+	switch {
+	case err != nil:
 		return volume.Volume{}, err
+	case refusal != "" && !req.Unconfirmed:
+		return volume.Volume{}, volume.Errorf(volume.ErrInvalid, "the CSI driver does not confirm this use of %q (%s): check the access mode, the filesystem and raw block, or, as some drivers confirm less than they serve, %v",
+			v.Handle, refusal, volume.Remedy{Action: volume.DoNoValidate})
+	case s.has(canGet) || s.has(canList):
+		return v, nil
+	case len(v.Context) == 0:
+		volume.Warn(ctx, "the volume has no context, and the CSI driver cannot tell it: a driver that mounts from the context needs the one that the volume was made with")
+	}
+	if p.validatesAnyID(ctx, v) {
+		volume.Warn(ctx, "the CSI driver does not check that a volume exists, so a wrong handle shows only at the first mount")
 	}
 	return v, nil
 }
 
-func (p *Plugin) confirm(ctx context.Context, v volume.Volume) error {
+// validatesAnyID reports whether the driver answers for an id that it never gave out.
+func (p *Plugin) validatesAnyID(ctx context.Context, v volume.Volume) bool {
+	v.Handle += "-absent"
+	_, err := p.refusal(ctx, v)
+	return err == nil
+}
+
+// refusal returns the driver's reason for not confirming the use of v, if it has one.
+func (p *Plugin) refusal(ctx context.Context, v volume.Volume) (string, error) {
 	c, secret, err := p.callFor(ctx, "ValidateVolumeCapabilities", v, v.Secrets.Provision)
 	if err != nil {
-		return err
+		return "", err
 	}
 	want := capabilityOf(v.Spec)
 	reply, err := invokeAlone(ctx, p.controller, v.Handle, c, func(ctx context.Context, s *session) (*pb.ValidateVolumeCapabilitiesResponse, error) {
@@ -65,14 +84,13 @@ func (p *Plugin) confirm(ctx context.Context, v volume.Volume) error {
 	case codeOf(err) == codes.Unimplemented:
 		// The call is required, but Kubernetes never makes it, so drivers go without.
 		p.host.Log.Warn("the CSI driver cannot validate volumes", "volume", v.Name)
-		return nil
+		return "", nil
 	case err != nil:
-		return err
+		return "", err
 	case slices.ContainsFunc(reply.GetConfirmed().GetVolumeCapabilities(), func(got *pb.VolumeCapability) bool { return confirms(got, want) }):
-		return nil
+		return "", nil
 	}
-	return volume.Errorf(volume.ErrInvalid, "the CSI driver does not confirm this use of %q (%s): check the access mode, the filesystem and raw block",
-		v.Handle, cmp.Or(scrub(reply.GetMessage(), c.hidden), "it gave no reason"))
+	return cmp.Or(scrub(reply.GetMessage(), c.hidden), "it gave no reason"), nil
 }
 
 // confirms compares capabilities. A driver may leave the optional fields out.
@@ -81,33 +99,4 @@ func confirms(got, want *pb.VolumeCapability) bool {
 	return got.GetAccessMode().GetMode() == want.GetAccessMode().GetMode() &&
 		(got.GetBlock() != nil) == (want.GetBlock() != nil) &&
 		(fs == "" || wantFS == "" || fs == wantFS)
-}
-
-// lookUp returns what the driver tells of v, which may be nothing: a listing
-// can skip a volume that exists.
-func (p *Plugin) lookUp(ctx context.Context, a *abilities, v volume.Volume) (volume.Volume, error) {
-	if a.has(canGet) {
-		reply, err := invokeAlone(ctx, p.controller, v.Handle, call{method: "ControllerGetVolume", volume: v.Name}, func(ctx context.Context, s *session) (*pb.ControllerGetVolumeResponse, error) {
-			return s.ControllerGetVolume(ctx, &pb.ControllerGetVolumeRequest{VolumeId: v.Handle})
-		})
-		return volumeFrom(reply.GetVolume()), err
-	}
-	seen := map[string]bool{}
-	for token, listings := "", 1; a.has(canList) && !seen[token]; {
-		seen[token] = true
-		page, err := p.List(ctx, volume.ListRequest{PageToken: token})
-		if errors.Is(err, volume.ErrConflict) && listings < maxListings {
-			token, listings = "", listings+1
-			clear(seen)
-			continue
-		}
-		if err != nil {
-			return volume.Volume{}, err
-		}
-		if i := slices.IndexFunc(page.Volumes, func(listed volume.Volume) bool { return listed.Handle == v.Handle }); i >= 0 {
-			return page.Volumes[i], nil
-		}
-		token = page.NextPageToken
-	}
-	return volume.Volume{}, nil
 }

@@ -37,6 +37,16 @@ func holder(v *csistate.Volume, except string) string {
 	return ""
 }
 
+// publishedTo returns the nodes that have v, if the driver tells them.
+func (d *driver) publishedTo(v *csistate.Volume) (nodes []string) {
+	for node, u := range v.Uses {
+		if u.Attached && d.has("LIST_VOLUMES_PUBLISHED_NODES") {
+			nodes = append(nodes, node)
+		}
+	}
+	return nodes
+}
+
 func exclusive(c *pb.VolumeCapability) bool {
 	return c.GetAccessMode().GetMode() <= pb.VolumeCapability_AccessMode_SINGLE_NODE_READER_ONLY
 }
@@ -51,8 +61,8 @@ func forced(req *pb.ControllerUnpublishVolumeRequest) bool {
 	return req.GetNodeId() == "" || req.GetReason() > pb.ControllerUnpublishVolumeRequest_NODE_CLEANUP_SUCCEEDED
 }
 
-func nodesOf(v *csistate.Volume, req *pb.ControllerUnpublishVolumeRequest) []string {
-	if req.GetNodeId() == "" {
+func (d *driver) nodesOf(v *csistate.Volume, req *pb.ControllerUnpublishVolumeRequest) []string {
+	if req.GetNodeId() == "" && !d.Options.NeedsNodeID {
 		return slices.Collect(maps.Keys(v.Uses))
 	}
 	return []string{req.GetNodeId()}
@@ -77,7 +87,7 @@ func (d *driver) ControllerPublishVolume(_ context.Context, req *pb.ControllerPu
 	case u.Attached && u.ReadOnly != req.GetReadonly():
 		return nil, status.Error(codes.AlreadyExists, "published with another readonly flag")
 	case other != "" && exclusive(req.GetVolumeCapability()) && !d.Options.Trusting:
-		return nil, status.Errorf(codes.FailedPrecondition, "published to node %s", other)
+		return nil, d.refuse(codes.FailedPrecondition, "published to node %s", other)
 	case d.Options.MaxVolumes > 0 && attached >= d.Options.MaxVolumes:
 		return nil, status.Errorf(codes.ResourceExhausted, "node %s has all the volumes it can take", node)
 	}
@@ -88,7 +98,7 @@ func (d *driver) ControllerPublishVolume(_ context.Context, req *pb.ControllerPu
 // ControllerUnpublishVolume fails all further I/O of a node that still has the device.
 func (d *driver) ControllerUnpublishVolume(_ context.Context, req *pb.ControllerUnpublishVolumeRequest) (*pb.ControllerUnpublishVolumeResponse, error) {
 	if v := d.Volumes[req.GetVolumeId()]; v != nil {
-		for _, node := range nodesOf(v, req) {
+		for _, node := range d.nodesOf(v, req) {
 			if err := d.diskOf(req.GetVolumeId(), node).cutOff(); err != nil {
 				return nil, err
 			}

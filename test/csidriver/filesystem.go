@@ -43,13 +43,14 @@ func (k disk) contents() (kind string, small bool, err error) {
 }
 
 // mount formats a blank image, and grows a filesystem to fill its image.
-func (k disk) mount(path string, c *pb.VolumeCapability_MountVolume, readOnly bool) error {
+func (k disk) mount(path string, c *pb.VolumeCapability_MountVolume, defaultFS string, readOnly bool) error {
 	kind, small, err := k.contents()
 	switch {
 	case err != nil:
 	case kind == "":
-		kind = cmp.Or(c.GetFsType(), "ext4")
+		kind = cmp.Or(c.GetFsType(), defaultFS, "ext4")
 		err = run("mkfs."+kind, "-q", k.image)
+		kind = strings.Replace(kind, "ext2", "ext4", 1) // not every kernel has the name ext2
 	case kind == "ext4" && small && !readOnly:
 		_ = run("e2fsck", "-fp", k.image) // resize2fs says so if this was not enough
 		err = cmp.Or(run("resize2fs", k.image), k.refresh())
@@ -98,7 +99,16 @@ func (k disk) growMounted(path string) error {
 	return run("resize2fs", device)
 }
 
-func copyImage(from, to string) error { return run("cp", "--sparse=always", "--", from, to) }
+// copyData copies an image or a directory.
+func copyData(from, to string) error { return run("cp", "-aT", "--sparse=always", "--", from, to) }
+
+// freeze freezes the filesystem at path and thaws it, as lvcreate does for a snapshot.
+func freeze(path string) error {
+	if err := run("fsfreeze", "--freeze", path); err != nil {
+		return err
+	}
+	return run("fsfreeze", "--unfreeze", path)
+}
 
 func run(program string, args ...string) error {
 	if out, err := exec.Command(program, args...).CombinedOutput(); err != nil {

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"net"
 	"os"
 	"slices"
@@ -30,6 +31,8 @@ type driver struct {
 
 	dir, node, version string
 	flights            flights
+	// profile, if set, replaces the state file's options at the start.
+	profile *csistate.Options
 
 	mu sync.Mutex
 	// State is set, under mu and the state file's lock, while a handler runs.
@@ -43,6 +46,14 @@ func main() {
 	flag.StringVar(&d.version, "version", "1.0.0", "`version` to report")
 	endpoint := flag.String("endpoint", os.Getenv("CSI_ENDPOINT"), "socket to listen on, as unix:///`PATH`")
 	controller := flag.Bool("controller", true, "serve the controller service")
+	flag.Func("profile", "`name` of a real driver to imitate: "+strings.Join(slices.Sorted(maps.Keys(csistate.Profiles)), ", "), func(name string) error {
+		options, ok := csistate.Profiles[name]
+		if !ok {
+			return errors.New("no such profile")
+		}
+		d.profile = &options
+		return nil
+	})
 	untilEOF := flag.Bool("until-eof", false, "exit when standard input ends")
 	flag.Parse()
 	if d.dir == "" || *endpoint == "" {
@@ -64,6 +75,11 @@ func main() {
 func (d *driver) serve(socket string, controller bool) error {
 	if err := os.MkdirAll(csistate.DataDir(d.dir), 0o755); err != nil {
 		return err
+	}
+	if d.profile != nil {
+		if err := d.update(func() { d.Options = *d.profile }); err != nil {
+			return err
+		}
 	}
 	server := grpc.NewServer(grpc.UnaryInterceptor(d.intercept))
 	pb.RegisterIdentityServer(server, d)

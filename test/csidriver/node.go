@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"path/filepath"
 
 	pb "github.com/container-storage-interface/spec/lib/go/csi"
 	"golang.org/x/sys/unix"
@@ -35,10 +36,36 @@ func (d *driver) granted(id string, c *pb.VolumeCapability) (*csistate.Use, erro
 	return u, nil
 }
 
+// mountRequest is what the calls that stage and publish have in common.
+type mountRequest interface {
+	GetVolumeId() string
+	GetVolumeContext() map[string]string
+	GetVolumeCapability() *pb.VolumeCapability
+}
+
+// isBlock reports whether the request gets a device.
+func (d *driver) isBlock(req mountRequest) bool {
+	return req.GetVolumeCapability().GetBlock() != nil && !isDir(d.data(req.GetVolumeId()))
+}
+
+// stagedAt returns where a volume with the given staging path is mounted.
+func (d *driver) stagedAt(staging, id string) string {
+	if d.Options.Staging == csistate.StageBelowPath {
+		return filepath.Join(staging, id)
+	}
+	return staging
+}
+
 // present puts the volume at path: its filesystem, or its device.
-func (d *driver) present(id, path string, c *pb.VolumeCapability, readOnly bool) error {
+func (d *driver) present(req mountRequest, path string, readOnly bool) error {
+	id, c := req.GetVolumeId(), req.GetVolumeCapability()
+	if d.Options.MountsFromContext {
+		if id = req.GetVolumeContext()["image"]; id == "" {
+			return status.Error(codes.InvalidArgument, "image is a required parameter")
+		}
+	}
 	switch disk := d.diskOf(id, d.node); {
-	case d.Options.Directories:
+	case isDir(d.data(id)):
 		return bind(d.data(id), path, readOnly)
 	case c.GetBlock() != nil:
 		device, err := disk.connect(readOnly)
@@ -47,7 +74,7 @@ func (d *driver) present(id, path string, c *pb.VolumeCapability, readOnly bool)
 		}
 		return bind(device, path, false)
 	default:
-		return disk.mount(path, c.GetMount(), readOnly)
+		return disk.mount(path, c.GetMount(), d.Options.DefaultFS, readOnly)
 	}
 }
 
@@ -58,10 +85,11 @@ func (d *driver) NodeStageVolume(_ context.Context, req *pb.NodeStageVolumeReque
 		return nil, err
 	}
 	u.Staging = path
-	if c.GetBlock() != nil {
+	switch path = d.stagedAt(path, id); {
+	case d.isBlock(req):
 		_, err = d.diskOf(id, d.node).connect(readerOnly(c) || u.ReadOnly)
-	} else if !isMount(path) {
-		err = d.present(id, path, c, readerOnly(c))
+	case d.Options.Staging != csistate.StageNothing && !isMount(path):
+		err = cmp.Or(os.MkdirAll(path, 0o750), d.present(req, path, readerOnly(c) && !d.Options.IgnoresReadOnly))
 	}
 	return &pb.NodeStageVolumeResponse{}, err
 }
@@ -72,24 +100,24 @@ func (d *driver) NodePublishVolume(_ context.Context, req *pb.NodePublishVolumeR
 	switch {
 	case err != nil:
 		return nil, err
-	case !d.Options.NoStage && (u.Staging == "" || u.Staging != req.GetStagingTargetPath()):
+	case d.stages() && (u.Staging == "" || u.Staging != req.GetStagingTargetPath()):
 		return nil, status.Error(codes.FailedPrecondition, "the volume is not staged there")
 	case u.Target != "" && u.Target != path:
 		return nil, status.Error(codes.FailedPrecondition, "the volume is published elsewhere")
 	case isMount(path):
 	case d.Options.WantsTarget:
 		_, err = os.Stat(path)
-	case c.GetBlock() != nil:
+	case d.isBlock(req):
 		err = os.WriteFile(path, nil, 0o600)
 	default:
 		err = os.MkdirAll(path, 0o750)
 	}
-	switch {
+	switch readOnly := req.GetReadonly() && !d.Options.IgnoresReadOnly; {
 	case err != nil || isMount(path):
-	case d.Options.NoStage || c.GetBlock() != nil:
-		err = d.present(id, path, c, req.GetReadonly())
+	case !d.stages() || d.isBlock(req) || d.Options.Staging == csistate.StageNothing:
+		err = d.present(req, path, readOnly)
 	default:
-		err = bind(u.Staging, path, req.GetReadonly())
+		err = bind(d.stagedAt(u.Staging, id), path, readOnly)
 	}
 	if err == nil {
 		u.Target = path
@@ -99,6 +127,12 @@ func (d *driver) NodePublishVolume(_ context.Context, req *pb.NodePublishVolumeR
 
 func (d *driver) NodeUnpublishVolume(_ context.Context, req *pb.NodeUnpublishVolumeRequest) (*pb.NodeUnpublishVolumeResponse, error) {
 	id, path := req.GetVolumeId(), req.GetTargetPath()
+	if d.Options.FailsIdleUnpublish && !isMount(path) {
+		if v := d.Volumes[id]; v != nil {
+			use(v, d.node).Target = "" // the real one keeps no record that could outlive a reboot
+		}
+		return nil, status.Errorf(codes.Internal, "umount: %s: not mounted", path)
+	}
 	if err := unmount(path); err != nil {
 		return nil, err
 	}
@@ -111,7 +145,7 @@ func (d *driver) NodeUnpublishVolume(_ context.Context, req *pb.NodeUnpublishVol
 	if v := d.Volumes[id]; v != nil && cmp.Or(use(v, d.node).Target, path) == path {
 		use(v, d.node).Target = ""
 	}
-	if d.Options.NoStage {
+	if !d.stages() {
 		err = d.diskOf(id, d.node).disconnect()
 	}
 	return &pb.NodeUnpublishVolumeResponse{}, err
@@ -119,8 +153,11 @@ func (d *driver) NodeUnpublishVolume(_ context.Context, req *pb.NodeUnpublishVol
 
 func (d *driver) NodeUnstageVolume(_ context.Context, req *pb.NodeUnstageVolumeRequest) (*pb.NodeUnstageVolumeResponse, error) {
 	id, path := req.GetVolumeId(), req.GetStagingTargetPath()
-	if err := unmount(path); err != nil {
+	if err := unmount(d.stagedAt(path, id)); err != nil {
 		return nil, err
+	}
+	if below := d.stagedAt(path, id); below != path {
+		_ = os.Remove(below) // raw block has none
 	}
 	if v := d.Volumes[id]; v != nil && cmp.Or(use(v, d.node).Staging, path) == path {
 		use(v, d.node).Staging = ""
@@ -169,13 +206,17 @@ func (d *driver) NodeExpandVolume(_ context.Context, req *pb.NodeExpandVolumeReq
 		}
 	}
 	disk := d.diskOf(req.GetVolumeId(), d.node)
-	if err := disk.refresh(); err != nil {
-		return nil, err
+	reply := new(pb.NodeExpandVolumeResponse)
+	if !d.Options.NoRescan {
+		if err := disk.refresh(); err != nil {
+			return nil, err
+		}
+		reply.CapacityBytes = v.Size
 	}
-	if isDir(req.GetVolumePath()) {
+	if isDir(req.GetVolumePath()) && !isDir(disk.image) {
 		if err := disk.growMounted(req.GetVolumePath()); err != nil {
 			return nil, status.Errorf(codes.FailedPrecondition, "the filesystem cannot grow while mounted: %v", err)
 		}
 	}
-	return &pb.NodeExpandVolumeResponse{CapacityBytes: v.Size}, nil
+	return reply, nil
 }

@@ -68,7 +68,7 @@ func (d *driver) begin(method string, request proto.Message) step {
 		if r.GetNodeId() == "" && r.GetReason() != pb.ControllerUnpublishVolumeRequest_UNKNOWN {
 			d.violate(method, "a reason needs a node id")
 		}
-		return d.descend(method, id, attachRung, !forced(r), nodesOf(v, r)...)
+		return d.descend(method, id, attachRung, !forced(r), d.nodesOf(v, r)...)
 	case *pb.NodeExpandVolumeRequest:
 		if rungs := use(v, d.node).Rungs; rungs[stageRung].Phase != csistate.Up && rungs[publishRung].Phase != csistate.Up {
 			d.violate(method, "the volume is neither staged nor published")
@@ -85,7 +85,7 @@ func (d *driver) begin(method string, request proto.Message) step {
 
 func (d *driver) climb(method, id, node string, rung int, request proto.Message) step {
 	u := use(d.Volumes[id], node)
-	offered := [...]bool{!d.Options.NoAttach && !d.Options.NoController, !d.Options.NoStage, true}
+	offered := [...]bool{d.offers("ControllerPublishVolume"), d.stages(), true}
 	for i, other := range u.Rungs {
 		switch {
 		case u.Fenced: // the node cannot know, and the fence was another's call
@@ -124,6 +124,9 @@ func (d *driver) finish(s step, failed error) {
 	if v == nil {
 		return
 	}
+	if d.Options.FailsIdleUnpublish && !s.up && s.rung == publishRung && use(v, d.node).Target == "" {
+		failed = nil // it will never say so, and the caller can see that nothing is there
+	}
 	for _, node := range s.nodes {
 		switch rung := &use(v, node).Rungs[s.rung]; {
 		case s.up && failed == nil:
@@ -147,7 +150,7 @@ func (d *driver) checkReleased(method string, v *csistate.Volume) {
 }
 
 func (d *driver) checkContexts(method, id string, request proto.Message) {
-	if r, ok := request.(interface{ GetVolumeContext() map[string]string }); ok && !d.Options.AnyContext && !maps.Equal(r.GetVolumeContext(), volumeContext(id)) {
+	if r, ok := request.(interface{ GetVolumeContext() map[string]string }); ok && !d.Options.AnyContext && !d.Options.MountsFromContext && !maps.Equal(r.GetVolumeContext(), volumeContext(id)) {
 		d.violate(method, "volume_context is %v", r.GetVolumeContext())
 	}
 	if r, ok := request.(interface{ GetPublishContext() map[string]string }); ok {
@@ -179,9 +182,9 @@ func (d *driver) checkPaths(method string, request proto.Message) {
 	}
 	publishing := method == "NodePublishVolume"
 	switch {
-	case d.Options.NoStage && staging != "":
+	case !d.stages() && staging != "":
 		d.violate(method, "staging_target_path is set, but the driver does not stage")
-	case !d.Options.NoStage && (publishing || method == "NodeStageVolume") && !isDir(staging):
+	case d.stages() && (publishing || method == "NodeStageVolume") && !isDir(staging):
 		d.violate(method, "the staging path %q is not a directory", staging)
 	case publishing && !isDir(filepath.Dir(target)):
 		d.violate(method, "the target's parent is missing")

@@ -54,7 +54,38 @@ func (d *driver) describe(id string) *pb.Volume {
 	if v.Zone != "" {
 		out.AccessibleTopology = []*pb.Topology{topology(v.Zone)}
 	}
+	if d.Options.NoCapacity {
+		out.CapacityBytes = 0
+	}
 	return out
+}
+
+// recall is describe for the calls that look a volume up.
+func (d *driver) recall(id string) *pb.Volume {
+	out := d.describe(id)
+	if d.Options.HidesContext {
+		out.VolumeContext, out.AccessibleTopology = nil, nil
+	}
+	return out
+}
+
+// refuse returns an error of the storage's, which few drivers give the proper code.
+func (d *driver) refuse(proper codes.Code, format string, args ...any) error {
+	return status.Errorf(cmp.Or(d.Options.Refusal, proper), format, args...)
+}
+
+func (d *driver) checkParameters(parameters map[string]string) error {
+	for key, value := range d.Options.Backend {
+		if given, ok := parameters[key]; ok && given != value {
+			return d.refuse(codes.InvalidArgument, "the storage has no %s %q", key, given)
+		}
+	}
+	for key := range parameters {
+		if d.Options.Backend == nil && key != "pool" && (!strings.HasPrefix(key, "csi.storage.k8s.io/pv") || !strings.Contains(parameters["pool"], "${")) {
+			return status.Errorf(codes.InvalidArgument, "unknown parameter %q", key)
+		}
+	}
+	return nil
 }
 
 // refusal says why a volume cannot be used in one of the given ways.
@@ -65,8 +96,10 @@ func (d *driver) refusal(capabilities ...*pb.VolumeCapability) string {
 		case c.GetAccessType() == nil || mode == pb.VolumeCapability_AccessMode_UNKNOWN || mode > pb.VolumeCapability_AccessMode_MULTI_NODE_MULTI_WRITER:
 			d.violate("VolumeCapability", "it is incomplete, or its mode is not advertised")
 			return "bad volume capability"
-		case d.Options.Directories && c.GetBlock() != nil:
+		case d.Options.Directories && c.GetBlock() != nil && d.Options.RawBlock == csistate.RefuseBlock:
 			return "directories are not block devices"
+		case d.Options.RefusesFS && c.GetMount().GetFsType() != "":
+			return "invalid fs_type " + c.GetMount().GetFsType()
 		case d.Options.Directories || c.GetBlock() != nil:
 		case !exclusive(c) && !readerOnly(c):
 			return "a disk's filesystem cannot be written from several nodes"
@@ -81,10 +114,8 @@ func (d *driver) CreateVolume(_ context.Context, req *pb.CreateVolumeRequest) (*
 	if why := d.refusal(req.GetVolumeCapabilities()...); why != "" {
 		return nil, status.Error(codes.InvalidArgument, why)
 	}
-	for key := range req.GetParameters() {
-		if key != "pool" && (!strings.HasPrefix(key, "csi.storage.k8s.io/pv") || !strings.Contains(req.GetParameters()["pool"], "${")) {
-			return nil, status.Errorf(codes.InvalidArgument, "unknown parameter %q", key)
-		}
+	if err := d.checkParameters(req.GetParameters()); err != nil {
+		return nil, err
 	}
 	if id := d.Options.Answer; id != "" {
 		return &pb.CreateVolumeResponse{Volume: d.describe(id)}, nil
@@ -101,18 +132,23 @@ func (d *driver) CreateVolume(_ context.Context, req *pb.CreateVolumeRequest) (*
 	}
 	id := idFor("vol", req.GetName())
 	if have := d.Volumes[id]; have == nil {
-		if err := d.makeVolume(id, want); err != nil {
+		block := req.GetVolumeCapabilities()[0].GetBlock() != nil && d.Options.RawBlock == csistate.ServeBlock
+		if err := d.makeVolume(id, want, d.Options.Directories && !block); err != nil {
 			return nil, err
 		}
 	} else if have.Size < want.Size || have.Source != want.Source || !maps.Equal(have.Parameters, want.Parameters) {
 		return nil, status.Error(codes.AlreadyExists, "the name is taken by another kind of volume")
+	}
+	if v := d.Volumes[id]; v.CopyCalls > 0 {
+		v.CopyCalls--
+		return nil, status.Error(codes.Aborted, "clone from snapshot is already in progress")
 	}
 	made := d.describe(id)
 	made.ContentSource = source
 	return &pb.CreateVolumeResponse{Volume: made}, nil
 }
 
-func (d *driver) makeVolume(id string, v *csistate.Volume) error {
+func (d *driver) makeVolume(id string, v *csistate.Volume, directory bool) error {
 	var least int64
 	if snapshot, clone := d.Snapshots[v.Source], d.Volumes[v.Source]; snapshot != nil {
 		least = snapshot.Size
@@ -127,12 +163,13 @@ func (d *driver) makeVolume(id string, v *csistate.Volume) error {
 		return status.Error(codes.OutOfRange, "smaller than the source")
 	case v.Size > d.free(v.Parameters):
 		return status.Error(codes.ResourceExhausted, "the pool is full")
-	case d.Options.Directories:
-		err = os.MkdirAll(d.data(id), 0o755)
 	case v.Source != "":
-		err = cmp.Or(copyImage(d.data(v.Source), d.data(id)), os.Truncate(d.data(id), v.Size))
+		v.CopyCalls = d.Options.CopyCalls
+		err = cmp.Or(copyData(d.data(v.Source), d.data(id)), d.resize(id, v.Size))
+	case directory:
+		err = os.MkdirAll(d.data(id), 0o755)
 	default:
-		err = cmp.Or(os.WriteFile(d.data(id), nil, 0o600), os.Truncate(d.data(id), v.Size))
+		err = cmp.Or(os.WriteFile(d.data(id), nil, 0o600), d.resize(id, v.Size))
 	}
 	if err == nil {
 		d.Volumes[id] = v
@@ -140,11 +177,22 @@ func (d *driver) makeVolume(id string, v *csistate.Volume) error {
 	return err
 }
 
+// resize sets the size of an image. A directory has none.
+func (d *driver) resize(id string, size int64) error {
+	if isDir(d.data(id)) {
+		return nil
+	}
+	return os.Truncate(d.data(id), size)
+}
+
 func (d *driver) DeleteVolume(_ context.Context, req *pb.DeleteVolumeRequest) (*pb.DeleteVolumeResponse, error) {
 	id := req.GetVolumeId()
 	if v := d.Volumes[id]; v != nil {
 		if node := holder(v, ""); node != "" {
-			return nil, status.Errorf(codes.FailedPrecondition, "node %s has the volume", node)
+			return nil, d.refuse(codes.FailedPrecondition, "node %s has the volume", node)
+		}
+		if d.Options.SnapshotsPin && len(d.snapshotsOf(id)) > 0 {
+			return nil, d.refuse(codes.FailedPrecondition, "the volume must not have snapshots")
 		}
 		if err := os.RemoveAll(d.data(id)); err != nil {
 			return nil, err
@@ -155,20 +203,32 @@ func (d *driver) DeleteVolume(_ context.Context, req *pb.DeleteVolumeRequest) (*
 }
 
 func (d *driver) ValidateVolumeCapabilities(_ context.Context, req *pb.ValidateVolumeCapabilitiesRequest) (*pb.ValidateVolumeCapabilitiesResponse, error) {
-	if _, err := d.volume(req.GetVolumeId()); err != nil {
+	if _, err := d.volume(req.GetVolumeId()); err != nil && !d.Options.ConfirmsAnyID {
 		return nil, err
 	}
 	if why := d.refusal(req.GetVolumeCapabilities()...); why != "" {
 		return &pb.ValidateVolumeCapabilitiesResponse{Message: why}, nil
 	}
+	for _, c := range req.GetVolumeCapabilities() {
+		if only := d.Options.ConfirmsOnly; only != "" && c.GetAccessMode().GetMode().String() != only {
+			return &pb.ValidateVolumeCapabilitiesResponse{}, nil
+		}
+		if d.Options.ConfirmsNoType {
+			c.AccessType = nil
+		}
+	}
 	return &pb.ValidateVolumeCapabilitiesResponse{Confirmed: &pb.ValidateVolumeCapabilitiesResponse_Confirmed{VolumeCapabilities: req.GetVolumeCapabilities()}}, nil
 }
 
 func (d *driver) ControllerGetVolume(_ context.Context, req *pb.ControllerGetVolumeRequest) (*pb.ControllerGetVolumeResponse, error) {
-	if _, err := d.volume(req.GetVolumeId()); err != nil {
+	id := req.GetVolumeId()
+	v, err := d.volume(id)
+	if err != nil && d.Options.GetsAnyID {
+		return &pb.ControllerGetVolumeResponse{Volume: &pb.Volume{VolumeId: id}}, nil
+	} else if err != nil {
 		return nil, err
 	}
-	return &pb.ControllerGetVolumeResponse{Volume: d.describe(req.GetVolumeId()), Status: &pb.ControllerGetVolumeResponse_VolumeStatus{}}, nil
+	return &pb.ControllerGetVolumeResponse{Volume: d.recall(id), Status: &pb.ControllerGetVolumeResponse_VolumeStatus{PublishedNodeIds: d.publishedTo(v)}}, nil
 }
 
 func (d *driver) ListVolumes(_ context.Context, req *pb.ListVolumesRequest) (*pb.ListVolumesResponse, error) {
@@ -182,10 +242,14 @@ func (d *driver) ListVolumes(_ context.Context, req *pb.ListVolumesRequest) (*pb
 			continue
 		}
 		if n := len(reply.Entries); n > 0 && (n == int(req.GetMaxEntries()) || n == d.Options.PageSize) {
-			reply.NextToken = "after:" + reply.Entries[n-1].GetVolume().GetVolumeId()
+			if !d.Options.EndsListEarly {
+				reply.NextToken = "after:" + reply.Entries[n-1].GetVolume().GetVolumeId()
+			}
 			break
 		}
-		reply.Entries = append(reply.Entries, &pb.ListVolumesResponse_Entry{Volume: d.describe(id)})
+		reply.Entries = append(reply.Entries, &pb.ListVolumesResponse_Entry{
+			Volume: d.recall(id), Status: &pb.ListVolumesResponse_VolumeStatus{PublishedNodeIds: d.publishedTo(d.Volumes[id])},
+		})
 	}
 	return reply, nil
 }
@@ -218,7 +282,12 @@ func (d *driver) ControllerExpandVolume(_ context.Context, req *pb.ControllerExp
 	if err := d.grow(req.GetVolumeId(), req.GetCapacityRange()); err != nil {
 		return nil, err
 	}
-	return &pb.ControllerExpandVolumeResponse{CapacityBytes: v.Size, NodeExpansionRequired: true}, nil
+	for node := range v.Uses {
+		if d.Options.DeviceFollows {
+			err = cmp.Or(err, d.diskOf(req.GetVolumeId(), node).refresh())
+		}
+	}
+	return &pb.ControllerExpandVolumeResponse{CapacityBytes: v.Size, NodeExpansionRequired: d.Options.Controller == nil || d.offers("NodeExpandVolume")}, err
 }
 
 func (d *driver) grow(id string, to *pb.CapacityRange) error {
@@ -227,7 +296,7 @@ func (d *driver) grow(id string, to *pb.CapacityRange) error {
 	if size-v.Size > d.free(v.Parameters) {
 		return status.Error(codes.OutOfRange, "the pool is too small")
 	}
-	if err := os.Truncate(d.data(id), size); err != nil {
+	if err := d.resize(id, size); err != nil {
 		return err
 	}
 	v.Size = size

@@ -68,6 +68,7 @@ type Options struct {
 	// Trusting publishes to a second node when asked to, as many drivers do, so
 	// that only the caller keeps a volume to one node.
 	Trusting bool
+	Quirks
 }
 
 // Volume is a volume and its uses.
@@ -78,7 +79,9 @@ type Volume struct {
 	Zone       string
 	// Source is the id of the volume or snapshot that it was copied from.
 	Source string
-	Uses   map[string]*Use // by node id
+	// CopyCalls is how many more calls will find the copy unfinished.
+	CopyCalls int
+	Uses      map[string]*Use // by node id
 }
 
 // Use is what one node has of a volume.
@@ -118,8 +121,9 @@ const (
 
 // Snapshot is a copy of a volume.
 type Snapshot struct {
-	Source string
-	Size   int64
+	Source     string
+	Size       int64
+	Parameters map[string]string
 }
 
 // Update runs change on the state in dir, and saves it unless change fails.
