@@ -26,7 +26,7 @@ import (
 func main() {
 	var plugin csi.Config
 	suite := volumetest.Config{New: func() volume.Plugin { return csi.New(plugin) }}
-	suite.Options.Parameters = map[string]string{}
+	suite.Options.Parameters, suite.SnapshotParameters = map[string]string{}, map[string]string{}
 
 	flags := flag.NewFlagSet("csivolumetest", flag.ExitOnError)
 	flags.StringVar(&plugin.Endpoint, "endpoint", "", "the driver's `address`, such as unix:///run/csi/nas.sock")
@@ -45,13 +45,11 @@ func main() {
 		suite.Size, err = bytesize.Parse(text)
 		return err
 	})
-	flags.Func("param", "a class parameter, as `key=value`; may be repeated", func(text string) error {
-		key, value, ok := strings.Cut(text, "=")
-		if !ok {
-			return errors.New("give key=value")
-		}
-		suite.Options.Parameters[key] = value
-		return nil
+	flags.Func("param", "a class parameter, as `key=value`; may be repeated", pairInto(suite.Options.Parameters))
+	flags.Func("snapshot-param", "a snapshot parameter, as `key=value`; may be repeated", pairInto(suite.SnapshotParameters))
+	flags.Func("access", "access `mode` of each volume, such as RWX", func(text string) (err error) {
+		suite.Options.Access, err = volume.ParseAccessMode(text)
+		return err
 	})
 	_ = flags.Parse(os.Args[1:]) // it exits on an error
 	if plugin.Endpoint == "" || flags.NArg() > 0 {
@@ -63,4 +61,16 @@ func main() {
 	_ = os.Setenv("CI", "true") // a run without root fails, where it would be skipped
 	os.Args = []string{os.Args[0], "-test.v", "-test.run=/" + *cases}
 	testing.Main(regexp.MatchString, []testing.InternalTest{{Name: "volumetest", F: func(t *testing.T) { volumetest.Run(t, suite) }}}, nil, nil)
+}
+
+// pairInto returns a flag's parser that adds KEY=VALUE to pairs.
+func pairInto(pairs map[string]string) func(string) error {
+	return func(text string) error {
+		key, value, ok := strings.Cut(text, "=")
+		if !ok {
+			return errors.New("give key=value")
+		}
+		pairs[key] = value
+		return nil
+	}
 }

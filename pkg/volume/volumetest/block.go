@@ -2,6 +2,7 @@ package volumetest
 
 import (
 	"bytes"
+	"errors"
 	"io"
 	"os"
 	"testing"
@@ -14,7 +15,12 @@ import (
 func (s *suite) block(t *testing.T) {
 	options := s.Options
 	options.Block, options.FS, options.MountOptions, options.MkfsOptions = true, "", nil, nil
-	name := s.provision(t, manager.ProvisionRequest{Name: s.prefix + "block", Size: s.Size, Options: options}).Name
+	req := manager.ProvisionRequest{Name: s.prefix + "block", Size: s.Size, Options: options}
+	if err := s.refusesBlock(t, req); err != nil {
+		t.Logf("left out raw block, which the backend refuses: %v", err)
+		return
+	}
+	name := s.provision(t, req).Name
 	data := sample(name)
 
 	path := s.setUp(t, name, "writer", volume.MountSpec{Owner: &volume.Owner{UID: 107, GID: 108}, Mode: new(uint32(0o660))})
@@ -31,6 +37,24 @@ func (s *suite) block(t *testing.T) {
 	s.wantDevice(t, path, data)
 	s.tearDown(t, name, "reader")
 	s.wantState(t, name, manager.StateCreated)
+}
+
+// refusesBlock returns a backend's refusal to make or to mount a raw block volume.
+// A plugin that makes no device itself may be unable to know of that beforehand.
+func (s *suite) refusesBlock(t *testing.T, req manager.ProvisionRequest) error {
+	t.Helper()
+	if s.connects() {
+		return nil
+	}
+	_, err := s.manager.Provision(s.ctx(t), req)
+	if err == nil {
+		_, err = s.manager.SetUp(s.ctx(t), manager.SetUpRequest{Volume: req.Name, Workload: "trial"})
+		s.tearDown(t, req.Name, "trial")
+	}
+	if !errors.Is(err, volume.ErrInvalid) && !errors.Is(err, volume.ErrUnsupported) {
+		check(t, "making and mounting a raw block volume", err)
+	}
+	return err
 }
 
 // wantDevice checks that path is a block device of the volume's size that begins with start.

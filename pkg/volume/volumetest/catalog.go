@@ -82,6 +82,11 @@ func (s *suite) reimport(t *testing.T) {
 		t.Logf("left out a read-only volume: the plugin lacks %s", volume.SingleNodeReaderOnly)
 	}
 	imported, err := s.manager.Import(s.ctx(t), req)
+	if readOnly && unconfirmed(err) {
+		t.Logf("left out a read-only volume: %v", err)
+		readOnly, req.Access = false, s.Options.Access
+		imported, err = s.manager.Import(s.ctx(t), req)
+	}
 	check(t, "Import", err)
 	if imported.Handle != v.Handle || imported.Size != v.Size || imported.Owned {
 		t.Fatalf("Import gave %+v, want the handle %q and the size %d, not owned", imported, v.Handle, v.Size)
@@ -110,7 +115,13 @@ func (s *suite) delete(t *testing.T) {
 func (s *suite) wantGone(t *testing.T, plugin volume.Plugin, v volume.Volume) {
 	t.Helper()
 	if validator, ok := plugin.(volume.Validator); ok {
-		_, err := validator.Validate(s.ctx(t), volume.ValidateRequest{Volume: v})
+		var warnings []string
+		ctx := volume.WithWarnings(s.ctx(t), func(text string) { warnings = append(warnings, text) })
+		_, err := validator.Validate(ctx, volume.ValidateRequest{Volume: v, Unconfirmed: true})
+		if err == nil && len(warnings) > 0 && !s.can(volume.CanList) {
+			t.Logf("left out the check that the volume is gone, as the plugin cannot tell and says so: %q", warnings)
+			return
+		}
 		wantError(t, "Validate of a deleted volume", err, volume.ErrNotFound)
 	}
 	if s.can(volume.CanList) {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -29,6 +30,12 @@ func wantError(t *testing.T, what string, err, class error) {
 	if !errors.Is(err, class) {
 		t.Fatalf("%s: got the error %v, want one of class %q", what, err, class)
 	}
+}
+
+// unconfirmed reports whether a backend has a volume, but does not confirm a use
+// of it. Some confirm less than they serve.
+func unconfirmed(err error) bool {
+	return slices.Contains(volume.Remedies(err), volume.Remedy{Action: volume.DoNoValidate})
 }
 
 // sample is a whole number of blocks that differs for each seed.

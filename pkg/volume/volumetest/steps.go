@@ -111,9 +111,7 @@ func (w *walk) create() {
 	if !w.can(volume.CanProvision) {
 		w.volume.Handle = w.Handle
 		if validator, ok := w.plugin.(volume.Validator); ok {
-			found, err := validator.Validate(w.ctx(w.t), volume.ValidateRequest{Volume: w.volume})
-			check(w.t, "Validate", err)
-			w.keep(found)
+			w.keep(w.lookUp(validator, w.volume))
 		}
 		return
 	}
@@ -150,16 +148,26 @@ func (w *walk) validate() {
 		}
 	}
 	if validator, ok := w.plugin.(volume.Validator); ok {
-		got, err := validator.Validate(w.ctx(w.t), volume.ValidateRequest{Volume: volume.Volume{Spec: want.Spec, Handle: want.Handle, Context: want.Context}})
-		check(w.t, "Validate", err)
-		wantSame("Validate", got)
+		wantSame("Validate", w.lookUp(validator, volume.Volume{Spec: want.Spec, Handle: want.Handle, Context: want.Context}))
 	}
 	if w.can(volume.CanList) {
 		wantSame("List", w.listAll(w.t, w.plugin.(volume.Lister), 0)[want.Handle])
 	}
 }
 
+func (w *walk) lookUp(validator volume.Validator, v volume.Volume) volume.Volume {
+	found, err := validator.Validate(w.ctx(w.t), volume.ValidateRequest{Volume: v})
+	if unconfirmed(err) {
+		found, err = validator.Validate(w.ctx(w.t), volume.ValidateRequest{Volume: v, Unconfirmed: true})
+	}
+	check(w.t, "Validate", err)
+	return found
+}
+
 func (w *walk) freeze() {
+	twice(w, "Flush", func(ctx context.Context, p volume.Flusher) error {
+		return p.Flush(ctx, volume.FreezeRequest{Volume: w.volume, Global: w.global})
+	})
 	if freezer, ok := w.plugin.(volume.Freezer); ok {
 		req := volume.FreezeRequest{Volume: w.volume, Global: w.global}
 		err := errors.Join(freezer.Freeze(w.ctx(w.t), req), freezer.Freeze(w.ctx(w.t), req))
@@ -181,7 +189,7 @@ func (w *walk) takeSnapshot() {
 	})
 	twice(w, "CreateSnapshot", func(ctx context.Context, p volume.Snapshotter) error {
 		for {
-			got, err := p.CreateSnapshot(ctx, volume.CreateSnapshotRequest{Tags: tags, Volume: w.volume, Device: w.device})
+			got, err := p.CreateSnapshot(ctx, volume.CreateSnapshotRequest{Tags: tags, Volume: w.volume, Device: w.device, Parameters: w.SnapshotParameters})
 			if err != nil {
 				return err
 			}

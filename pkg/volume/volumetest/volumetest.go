@@ -36,6 +36,8 @@ type Config struct {
 	// Options apply to every volume. The suite sets Block and the claims' own
 	// options itself.
 	Options manager.Options
+	// SnapshotParameters go with every snapshot.
+	SnapshotParameters map[string]string
 	// Size is the size of each volume, and the step by which one grows. It
 	// defaults to 320 MiB, which is enough for every filesystem.
 	Size    int64
