@@ -9,8 +9,8 @@ import (
 // lock keeps one call in flight for each volume id, and returns the function that
 // lets the next one in. The manager never overlaps the calls that change a
 // volume, but Stats and Validate come at any time.
-func (p *Plugin) lock(ctx context.Context, id string) (unlock func(), err error) {
-	unlock = func() { _ = p.locks.Unlock(id) } // it fails only for an id that is not locked
+func (p *Plugin) lock(ctx context.Context, id string) (func(), error) {
+	unlock := func() { _ = p.locks.Unlock(id) } // it fails only for an id that is not locked
 	locked := make(chan struct{})
 	go func() {
 		p.locks.Lock(id)

@@ -89,7 +89,10 @@ func (d *driver) NodeStageVolume(_ context.Context, req *pb.NodeStageVolumeReque
 	case d.isBlock(req):
 		_, err = d.diskOf(id, d.node).connect(readerOnly(c) || u.ReadOnly)
 	case d.Options.Staging != csistate.StageNothing && !isMount(path):
-		err = cmp.Or(os.MkdirAll(path, 0o750), d.present(req, path, readerOnly(c) && !d.Options.IgnoresReadOnly))
+		if path != u.Staging {
+			err = os.MkdirAll(path, 0o750)
+		}
+		err = cmp.Or(err, d.present(req, path, readerOnly(c) && !d.Options.IgnoresReadOnly))
 	}
 	return &pb.NodeStageVolumeResponse{}, err
 }
