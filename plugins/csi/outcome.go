@@ -49,6 +49,29 @@ func warnOfOutcome(ctx context.Context, v volume.Volume, mount volume.GlobalMoun
 	}
 }
 
+// SetUp implements [volume.Mounter]. It warns if the driver's filesystem accepts
+// the claim's owner or mode without keeping it, as a bucket does.
+func (p *Plugin) SetUp(ctx context.Context, req volume.SetUpRequest) (volume.Mount, error) {
+	applies := (req.Owner != nil || req.Mode != nil || req.FSGroup != nil) && !req.ReadOnly && !req.Volume.Block && !isMounted(req.Path)
+	mount, err := p.Binder.SetUp(ctx, req)
+	var stat unix.Stat_t
+	if err == nil && applies && !mount.ReadOnly && unix.Stat(mount.Path, &stat) == nil && !hasOwnership(stat, req.MountSpec) {
+		volume.Warn(ctx, fmt.Sprintf("the volume's filesystem, %s, did not keep the claim's owner, mode or group: set them in the driver's parameters", req.Global.FS))
+	}
+	return mount, err
+}
+
+func hasOwnership(stat unix.Stat_t, spec volume.MountSpec) bool {
+	switch {
+	case spec.Mode != nil && stat.Mode&0o777 != *spec.Mode&0o777:
+		return false
+	case spec.Owner != nil:
+		return stat.Uid == spec.Owner.UID && (spec.FSGroup != nil || stat.Gid == spec.Owner.GID)
+	}
+	// A walk for the group may rightly pass over a sub-path.
+	return spec.FSGroup == nil || spec.SubPath != "" || stat.Gid == *spec.FSGroup
+}
+
 // servesAs reports whether the kernel's name for a filesystem may stand for the one asked for.
 func servesAs(mounted, asked string) bool {
 	if strings.HasPrefix(mounted, "fuse") { // its name is the program's choice

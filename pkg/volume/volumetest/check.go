@@ -82,6 +82,16 @@ func wantOwner(t *testing.T, path string, uid, gid, mode uint32) {
 	}
 }
 
+// keepsOwners reports whether a file in dir can be given away. A bucket has no
+// owners, and a share may squash root.
+func keepsOwners(t *testing.T, dir string) bool {
+	t.Helper()
+	path := filepath.Join(dir, "given")
+	check(t, "writing to the volume", os.WriteFile(path, nil, 0o600))
+	var stat unix.Stat_t
+	return os.Chown(path, 70, 71) == nil && unix.Stat(path, &stat) == nil && stat.Uid == 70
+}
+
 // mountsUnder lists the mount points at or under path.
 func mountsUnder(t *testing.T, path string) []string {
 	t.Helper()
