@@ -79,9 +79,9 @@ func checkTree(t *testing.T, tree, prefix, config, zshDir string) {
 	berthcmd.WantText(t, n.Try("import", "-f", n.Write("none.yaml", "kind: Pod"), "--root", os.DevNull).Stderr, os.DevNull)
 
 	// The units are verified in the tree, so that they must name its own berth.
-	run(t, "cp", "--parents", "--dereference", "/bin/kill", "/bin/mkdir", tree)
+	run(t, "cp", "--parents", "--dereference", "/bin/kill", "/bin/mkdir", "/bin/sh", tree)
 	run(t, "sh", "-c", `mkdir -p "$0" && cp /lib/systemd/system/*.target "$0"`, tree+"/usr/lib/systemd/system")
-	units := []string{"berth.service", "berth-drain.service", "berth-volume@my-db.service"}
+	units := []string{"berth.service", "berth-drain.service", "berth-volume@my-db.service", "berth-csi@nas.service"}
 	if said := run(t, "systemd-analyze", append([]string{"verify", "--man=no", "--root=" + tree}, units...)...); said != "" {
 		t.Errorf("systemd-analyze verify said:\n%s", said)
 	}
