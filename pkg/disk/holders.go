@@ -22,6 +22,7 @@ import (
 // and files that were opened through them.
 func (Binder) Holders(ctx context.Context, req volume.HoldersRequest) (volume.HoldersResult, error) {
 	s := newSearch(req)
+	s.writers = req.Writers
 	mounters, err := s.mounters(ctx)
 	if err != nil {
 		return volume.HoldersResult{}, err
@@ -37,7 +38,8 @@ type search struct {
 	// part is the directory of the filesystem that is the volume; "" for all.
 	part string
 	// mounts has the ids of the volume's mounts, once mounters has run.
-	mounts map[uint64]bool
+	mounts  map[uint64]bool
+	writers bool
 }
 
 func newSearch(req volume.HoldersRequest) search {
@@ -113,13 +115,18 @@ func (s search) openers(ctx context.Context) ([]volume.Holder, error) {
 			}
 		}
 		for _, link := range links {
-			if s.matches(p, link) {
+			if s.matches(p, link) && (!s.writers || writable(p.path(link))) {
 				path, _ := os.Readlink(p.path(link))
 				return []volume.Holder{p.holder(path, false)}
 			}
 		}
 		return nil
 	})
+}
+
+func writable(path string) bool {
+	var usage unix.Statfs_t
+	return unix.Statfs(path, &usage) != nil || usage.Flags&unix.ST_RDONLY == 0
 }
 
 func (s search) matches(p process, link string) bool {
@@ -156,7 +163,7 @@ func (s search) mounters(ctx context.Context) ([]volume.Holder, error) {
 		var holders []volume.Holder
 		for _, m := range mounts {
 			s.mounts[uint64(m.ID)] = true
-			if m.Mountpoint != s.global.Path {
+			if m.Mountpoint != s.global.Path && (!s.writers || strings.HasPrefix(m.Options, "rw")) {
 				holders = append(holders, p.holder(m.Mountpoint, true))
 			}
 		}

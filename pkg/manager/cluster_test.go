@@ -46,7 +46,7 @@ func TestALiveNodeWithClaimsIsEvictedOnlyByForce(t *testing.T) {
 	one.create("db")
 	one.mount("db", "w")
 	one.run(t)
-	eventually(t, "node one is alive", func() bool { alive, _ := two.alive(t.Context(), "one"); return alive })
+	eventually(t, "node one is alive", func() bool { alive, _ := two.ladder.Members.Alive(t.Context(), "one"); return alive })
 	_, err := two.Detach(t.Context(), DetachRequest{Volume: "db", Node: "one"})
 	wantClass(t, err, volume.ErrInUse)
 	_, err = two.Detach(t.Context(), DetachRequest{Volume: "db", Node: "one", Force: true})
@@ -106,7 +106,7 @@ func TestAnEmptiedCatalogIsNotTakenForADeletion(t *testing.T) {
 	_, one, _ := startPair(t)
 	one.create("db")
 	one.mount("db", "w")
-	one.workers.Wait()
+	one.ladder.Workers.Wait()
 	clear(one.shared.values)
 	if result := one.recoverAll(); len(result.Lost) != 0 {
 		t.Fatalf("lost: %+v", result.Lost)
@@ -121,7 +121,7 @@ func TestTheHolderGrowsAVolumeForAnotherNode(t *testing.T) {
 	_, err := two.Expand(t.Context(), ExpandRequest{Volume: "db", Size: 2 << 20})
 	wantClass(t, err, volume.ErrInUse)
 	one.run(t)
-	eventually(t, "node one is alive", func() bool { alive, _ := two.alive(t.Context(), "one"); return alive })
+	eventually(t, "node one is alive", func() bool { alive, _ := two.ladder.Members.Alive(t.Context(), "one"); return alive })
 	if v, err := two.Expand(t.Context(), ExpandRequest{Volume: "db", Size: 2 << 20}); err != nil || v.Size != 2<<20 || v.PendingSize != 0 {
 		t.Fatalf("%+v, %v", v, err)
 	}

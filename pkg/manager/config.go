@@ -1,9 +1,14 @@
 package manager
 
 import (
+	"cmp"
+	"context"
 	"log/slog"
 
 	"github.com/berth-volumes/berth/pkg/internal/kv"
+	"github.com/berth-volumes/berth/pkg/manager/internal/backend"
+	"github.com/berth-volumes/berth/pkg/manager/internal/record"
+	"github.com/berth-volumes/berth/pkg/manager/internal/store"
 	"github.com/berth-volumes/berth/pkg/volume"
 )
 
@@ -67,4 +72,33 @@ type ReconfigureRequest struct {
 	Plugins      []volume.Plugin
 	Classes      map[string]Class
 	DefaultClass string
+}
+
+func (c Config) withDefaults() Config {
+	c.Log = cmp.Or(c.Log, slog.New(slog.DiscardHandler))
+	if c.Observe == nil {
+		c.Observe = func(volume.Event) {}
+	}
+	if c.Secrets == nil {
+		c.Secrets = func(_ context.Context, ref string) (volume.Secret, error) {
+			return nil, volume.Errorf(volume.ErrInvalid, "secret %q is needed, but no secret store is configured", ref)
+		}
+	}
+	return c
+}
+
+func (o Options) defaults() record.ClaimDefaults {
+	return record.ClaimDefaults{SubPath: o.SubPath, Owner: o.Owner, Mode: o.Mode}
+}
+
+// set checks the plugins and classes, and starts none of them.
+func (r ReconfigureRequest) set(log *slog.Logger, observe store.Observer) (*backend.Set, error) {
+	set := &backend.Set{Classes: map[string]backend.Class{}, DefaultClass: r.DefaultClass}
+	for _, plugin := range r.Plugins {
+		set.Plugins = append(set.Plugins, backend.New(plugin, log, observe))
+	}
+	for name, class := range r.Classes {
+		set.Classes[name] = backend.Class{Plugin: class.Plugin, Size: class.Size, Options: backend.Options{Spec: class.Spec, ClaimDefaults: class.defaults(), Adopt: class.Adopt}}
+	}
+	return set, set.Check()
 }

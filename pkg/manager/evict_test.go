@@ -7,8 +7,10 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/berth-volumes/berth/pkg/internal/kv"
+	"github.com/berth-volumes/berth/pkg/manager/internal/ownership"
 	"github.com/berth-volumes/berth/pkg/manager/internal/record"
 	"github.com/berth-volumes/berth/pkg/volume"
 )
@@ -38,7 +40,7 @@ func holdUpAt(w *world, call string, answer bool, work func() error) (finish fun
 
 func (n *node) hold(name, node string) record.Hold {
 	n.t.Helper()
-	v, err := n.catalog.get(context.Background(), name)
+	v, err := n.store.Catalog.Volume(context.Background(), name)
 	n.must(err)
 	return v.Holds[node]
 }
@@ -59,7 +61,7 @@ func TestAFenceDoesNotOvertakeAnAttach(t *testing.T) {
 		taken <- err
 	}()
 	eventually(t, "node one is marked", func() bool { return two.hold("db", "one").Evicted })
-	sleep(t.Context(), attachGrace/50) // time enough for a fence that does not wait
+	time.Sleep(ownership.AttachGrace / 50) // time enough for a fence that does not wait
 	if calls := w.takeCalls(); calls != "" {
 		t.Errorf("called %q while an Attach was on its way", calls)
 	}
@@ -141,30 +143,20 @@ func TestAFenceThatDidNothingCostsTheHolderNothing(t *testing.T) {
 func TestATakeOverThatWasOvertakenFencesNobody(t *testing.T) {
 	w, one, two := startPair(t)
 	one.create("db")
-	_, err := withVolume(t.Context(), one.Manager, "db", func(task *task) (struct{}, error) {
-		v, err := task.find()
-		if err != nil {
-			return struct{}{}, err
-		}
-		task.use(v)
-		task.takeOver = true
-		if err := task.acquire(one.plugin); err != nil {
-			return struct{}{}, err
-		}
-		tries := func() (asked []bool) {
-			_ = task.displacing(func(takeOver bool) error { asked = append(asked, takeOver); return volume.ErrConflict })
-			return asked
-		}
-		if asked := tries(); !slices.Equal(asked, []bool{false, true}) {
-			t.Errorf("against a holder that the catalog lacks, TakeOver was %v", asked)
-		}
-		err = two.detach("db", "one")
-		if asked := tries(); !slices.Equal(asked, []bool{false}) {
-			t.Errorf("after its own eviction, TakeOver was %v", asked)
-		}
-		return struct{}{}, err
-	})
+	id := one.show("db").ID
+	held, err := one.ladder.Holds.Acquire(t.Context(), nil, id, record.Hold{}, ownership.Takeover{})
 	one.must(err)
+	tries := func() (asked []bool) {
+		_ = one.ladder.Holds.Displace(t.Context(), id, held.Epoch, true, func(takeOver bool) error { asked = append(asked, takeOver); return volume.ErrConflict })
+		return asked
+	}
+	if asked := tries(); !slices.Equal(asked, []bool{false, true}) {
+		t.Errorf("against a holder that the catalog lacks, TakeOver was %v", asked)
+	}
+	two.must(two.detach("db", "one"))
+	if asked := tries(); !slices.Equal(asked, []bool{false}) {
+		t.Errorf("after its own eviction, TakeOver was %v", asked)
+	}
 	if len(w.violations) > 0 {
 		t.Fatal(w.violations)
 	}
@@ -187,7 +179,7 @@ func TestAnAcquireThatArrivesAfterItsUndoIsVoid(t *testing.T) {
 	_, one, two := startPair(t)
 	one.create("db")
 	var kept atomic.Pointer[[]kv.Change]
-	one.catalog.store = slowLink{one.cluster, &kept}
+	one.store.Cluster.Shared = slowLink{one.config.Cluster, &kept}
 	wantClass(t, one.tryMount("db", "w"), volume.ErrUnavailable)
 	wantClass(t, one.shared.apply(*kept.Load()), kv.ErrChanged)
 	two.mount("db", "w")

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
 	"sync"
@@ -347,6 +348,8 @@ func (f *fake) ExpandNode(ctx context.Context, r volume.ExpandNodeRequest) error
 type memoryCluster struct {
 	mu     sync.Mutex
 	values map[string]string
+	// changed is closed at the next commit.
+	changed chan struct{}
 }
 
 // link is one process's way to a memoryCluster. Fault is asked before each
@@ -395,15 +398,47 @@ func (l link) Commit(_ context.Context, changes ...kv.Change) error {
 func (c *memoryCluster) apply(changes []kv.Change) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if slices.ContainsFunc(changes, func(change kv.Change) bool { return change.Guarded && c.values[change.Key] != string(change.Old) }) {
+	if slices.ContainsFunc(changes, func(change kv.Change) bool {
+		return change.Guarded && c.values[change.Key] != string(change.Old) || c.values[change.Key] < string(change.Floor)
+	}) {
 		return kv.ErrChanged
 	}
 	for _, change := range changes {
-		if c.values[change.Key] = string(change.Value); change.Value == nil {
+		if change.Floor != nil {
+			c.values[change.Key] = max(c.values[change.Key], string(change.Value))
+		} else if c.values[change.Key] = string(change.Value); change.Value == nil {
 			delete(c.values, change.Key)
 		}
 	}
+	if c.changed != nil {
+		close(c.changed)
+		c.changed = nil
+	}
 	return nil
+}
+
+func (l link) Watch(ctx context.Context, prefix string, changed func(key string)) error {
+	var seen []kv.Entry
+	for first := true; ; first = false {
+		l.mu.Lock()
+		if l.changed == nil {
+			l.changed = make(chan struct{})
+		}
+		next := l.changed
+		l.mu.Unlock()
+		now, err := l.List(ctx, prefix)
+		if err != nil {
+			return err
+		} else if first || !reflect.DeepEqual(now, seen) {
+			changed("")
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-next:
+			seen = now
+		}
+	}
 }
 
 func (l link) Announce(ctx context.Context, key string, value []byte) error {

@@ -5,105 +5,91 @@
 // Every method is safe for concurrent use and may be repeated. A call whose
 // context ends returns at once; its volume stays locked until the plugin's call
 // has ended and what it began is undone. Errors match the classes of package
-// volume.
+// volume, and [volume.Remedies] gives their way out. A plugin that panics fails
+// only its call.
 package manager
 
 import (
 	"context"
 	"errors"
-	"log/slog"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/singleflight"
+	"k8s.io/utils/clock"
 
-	"github.com/berth-volumes/berth/pkg/manager/internal/record"
+	"github.com/berth-volumes/berth/pkg/manager/internal/backend"
+	"github.com/berth-volumes/berth/pkg/manager/internal/ladder"
+	"github.com/berth-volumes/berth/pkg/manager/internal/ops"
 	"github.com/berth-volumes/berth/pkg/manager/internal/rootdir"
-	"github.com/berth-volumes/berth/pkg/manager/internal/statefile"
+	"github.com/berth-volumes/berth/pkg/manager/internal/sched"
+	"github.com/berth-volumes/berth/pkg/manager/internal/store"
 	"github.com/berth-volumes/berth/pkg/volume"
 )
 
 // Manager owns one root and the volumes recorded there.
 type Manager struct {
-	root    *rootdir.Dir
-	self    record.Actor
-	boot    string
-	log     *slog.Logger
-	secrets volume.SecretResolver
-	hook    func(volume.Event)
-
-	state   *statefile.File
-	catalog *catalog
-	cluster Cluster // nil on a single node
-
-	setup      atomic.Pointer[setup]
-	setupMutex sync.Mutex      // one Reconfigure at a time
-	started    []volume.Plugin // every plugin that had Init; guarded by setupMutex
-
-	mu    sync.Mutex
-	slots map[string]*slot
-	// closing ends every call, and closed the undoing that follows.
-	closing, closed       context.Context
-	beginClose, markClose context.CancelFunc
-	workers               sync.WaitGroup
-	closeOnce             sync.Once
-
-	admission sync.Mutex // makes counting and taking a place under a volume limit one step
-	queries   singleflight.Group
-	retries   retries
-	uses      usesPublisher
+	store   *store.Store
+	ladder  *ladder.Ladder
+	ops     *ops.Runner
+	view    viewer
+	observe store.Observer
+	close   func() error
 }
-
-// closeGrace is how long Close lets cancelled calls undo their work.
-const closeGrace = 3 * time.Second
 
 // Open takes the root for this process and opens its state. It touches no
 // backend, and restores nothing until [Manager.Recover] or [Manager.Run].
 //
-// If the state file of a root that has been used is missing or damaged, Open
-// fails with [volume.ErrNeedsRepair]; see [Rebuild].
+// If the state file of a root that has been used is missing, damaged or older than
+// the root, or if the root was moved or copied, Open fails with
+// [volume.ErrNeedsRepair]; see [Rebuild].
 func Open(ctx context.Context, config Config) (*Manager, error) {
 	return start(ctx, config, func(m *Manager) error {
-		if err := m.openState(ctx, config); err != nil {
+		if err := m.store.Open(ctx, config.Node); err != nil {
 			return err
 		}
-		return m.checkMembership(ctx)
+		return m.store.CheckMembership(ctx)
 	})
 }
 
 // start locks the root, has load open the state, and starts the plugins.
 func start(ctx context.Context, config Config, load func(*Manager) error) (*Manager, error) {
-	next, err := newSetup(ReconfigureRequest{config.Plugins, config.Classes, config.DefaultClass})
+	config = config.withDefaults()
+	set, err := ReconfigureRequest{config.Plugins, config.Classes, config.DefaultClass}.set(config.Log, config.Observe)
 	if err != nil {
 		return nil, err
 	}
-	m := &Manager{
-		boot: config.BootID, log: config.Log, secrets: config.Secrets, hook: config.Observe,
-		cluster: config.Cluster, slots: map[string]*slot{},
-	}
-	if m.log == nil {
-		m.log = slog.New(slog.DiscardHandler)
-	}
-	if m.secrets == nil {
-		m.secrets = noSecrets
-	}
-	if m.hook == nil {
-		m.hook = func(volume.Event) {}
-	}
-	if m.boot == "" {
-		if m.boot, err = bootID(); err != nil {
-			return nil, err
+	if config.BootID == "" {
+		id, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+		if config.BootID = strings.TrimSpace(string(id)); err != nil {
+			return nil, volume.Errorf(volume.ErrUnsupported, "cannot tell one boot from the next: %w: mount /proc", err)
 		}
 	}
-	if m.root, err = rootdir.Lock(ctx, config.Root, !config.NoWait); err != nil {
+	root, err := rootdir.Lock(ctx, config.Root, !config.NoWait)
+	if err != nil {
 		return nil, err
 	}
-	m.closed, m.markClose = context.WithCancel(context.Background())
-	m.closing, m.beginClose = context.WithCancel(m.closed)
-	m.retries.wake = make(chan struct{}, 1)
+	workers := sched.NewWorkers(clock.RealClock{})
+	m := &Manager{store: store.New(root, config.Cluster, workers, config.Observe), observe: config.Observe}
+	m.ladder = ladder.New(m.store, workers, config.BootID, config.Log)
+	m.ops = ops.NewRunner(m.ladder)
+	m.view = viewer{m.ops}
+	m.ladder.Plugins.Host = func(plugin string) (volume.Host, error) {
+		dir, err := root.MakePluginDir(plugin)
+		return volume.Host{Node: m.Node(), Dir: dir, Log: config.Log.With("plugin", plugin), Secrets: config.Secrets, Observe: func(event volume.Event) {
+			event.Plugin = plugin
+			config.Observe(event)
+		}}, err
+	}
+	m.close = sync.OnceValue(func() error {
+		const grace = 3 * time.Second // in which cancelled calls undo their work
+		return workers.Close(grace, func() error { return errors.Join(m.ladder.Plugins.Install(&backend.Set{}), m.store.Close()) })
+	})
 	if err = load(m); err == nil {
-		err = m.install(next)
+		err = m.ladder.Plugins.Install(set)
 	}
 	if err != nil {
 		_ = m.Close()
@@ -113,72 +99,53 @@ func start(ctx context.Context, config Config, load func(*Manager) error) (*Mana
 }
 
 // Node returns this node's name.
-func (m *Manager) Node() string { return m.self.Node }
+func (m *Manager) Node() string { return m.store.Self.Node }
 
 // Close cancels the calls under way and gives up the root. It leaves every
 // mount in place. If a plugin's call does not end within a few seconds, Close
 // returns, and the root stays locked until that call or the process ends.
-func (m *Manager) Close() (err error) {
-	m.closeOnce.Do(func() {
-		m.mu.Lock()
-		m.beginClose()
-		m.mu.Unlock()
-		idle := make(chan struct{})
-		go func() {
-			m.workers.Wait()
-			close(idle)
-		}()
-		select {
-		case <-idle:
-			m.markClose()
-			err = m.shutDown()
-		case <-time.After(closeGrace):
-			m.markClose()
-			go func() {
-				<-idle
-				_ = m.shutDown()
-			}()
-		}
-	})
-	return err
-}
+func (m *Manager) Close() error { return m.close() }
 
-func (m *Manager) shutDown() error {
-	m.setupMutex.Lock()
-	defer m.setupMutex.Unlock()
-	err := closePlugins(m.started)
-	if m.state != nil {
-		err = errors.Join(err, m.state.Close())
-	}
-	return errors.Join(err, m.root.Unlock())
-}
-
-var errClosed = volume.Errorf(volume.ErrUnavailable, "the manager is closed")
-
-// spawn runs work in a goroutine that Close waits for.
-func (m *Manager) spawn(work func()) error {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.closing.Err() != nil {
-		return errClosed
-	}
-	m.workers.Go(work)
-	return nil
-}
-
-// observe reports the start of some work, and returns the function that
-// reports its end and passes its error on.
-func (m *Manager) observe(kind volume.EventKind, name, plugin, subject string) func(error) error {
-	event := volume.Event{Kind: kind, Name: name, Plugin: plugin, Volume: subject}
-	m.hook(event)
-	began := time.Now()
-	return func(err error) error {
-		event.Done, event.Duration, event.Err = true, time.Since(began), err
-		m.hook(event)
+// Reconfigure replaces the plugins and classes; if it fails, nothing changes. It
+// refuses to drop a plugin that has a volume on this node. Calls under way finish
+// with the old plugins, which are then closed.
+func (m *Manager) Reconfigure(ctx context.Context, request ReconfigureRequest) error {
+	next, err := request.set(m.ladder.Log, m.observe)
+	if err != nil {
 		return err
 	}
+	installed := make(chan error, 1)
+	if !m.ladder.Workers.Go(func() { installed <- m.ladder.Reconfigure(ctx, next) }) {
+		return ladder.ErrClosed
+	}
+	return <-installed
 }
 
-func noSecrets(_ context.Context, ref string) (volume.Secret, error) {
-	return nil, volume.Errorf(volume.ErrInvalid, "secret %q is needed, but no secret store is configured", ref)
+// call runs work as one observed operation on a volume, and collects its warnings.
+func call[T any](ctx context.Context, m *Manager, operation, name string, work func(context.Context) (T, error)) (result T, warnings []string, err error) {
+	done := m.observe.Begin(volume.EventOperation, operation, "", name)
+	if err := volume.CheckName("volume", name); err != nil {
+		return result, nil, done(err)
+	}
+	var mu sync.Mutex
+	var heard []string
+	result, err = work(volume.WithWarnings(ctx, func(text string) {
+		mu.Lock()
+		defer mu.Unlock()
+		if !slices.Contains(heard, text) {
+			heard = append(heard, text)
+			m.ladder.Log.Warn(text, "volume", name)
+			volume.Warn(ctx, text)
+		}
+	}))
+	mu.Lock()
+	defer mu.Unlock()
+	return result, slices.Clone(heard), done(about(name, err))
+}
+
+func about(name string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("volume %s: %w", name, err)
 }

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/berth-volumes/berth/pkg/manager/internal/record"
+	"github.com/berth-volumes/berth/pkg/manager/internal/store"
 	"github.com/berth-volumes/berth/pkg/volume"
 )
 
@@ -235,16 +236,16 @@ func TestASecretInPlaceOfItsNameIsRefusedAndNotQuoted(t *testing.T) {
 func TestARepeatedReleaseRemovesTheDirectoriesThatACrashLeft(t *testing.T) {
 	n := startNode(t, newWorld(), "one", nil)
 	n.create("db")
-	n.must(os.MkdirAll(filepath.Dir(n.root.WorkloadPath("web", "fake", "db")), 0o755))
+	n.must(os.MkdirAll(filepath.Dir(n.store.Root.WorkloadPath("web", "fake", "db")), 0o755))
 	n.unmount("db", "web")
-	if left := children(n.root.Workloads()); len(left) > 0 {
+	if left, _ := os.ReadDir(n.store.Root.Workloads()); len(left) > 0 {
 		t.Errorf("%q is left", left)
 	}
 }
 
 func TestANewerFormatIsRefused(t *testing.T) {
 	n := startNode(t, newWorld(), "one", nil)
-	n.must(n.state.Commit(t.Context(), put(record.FormatKey, record.Format{Version: record.Version + 1})))
+	n.must(n.store.Local.Commit(t.Context(), store.Put(record.FormatKey, record.Format{Version: record.Newest + 1})))
 	n.must(n.Close())
 	_, err := Open(t.Context(), n.config)
 	wantClass(t, err, volume.ErrUnsupported)

@@ -233,7 +233,7 @@ func playRound(t *rapid.T, nodes []*node, m *model) {
 	}
 	group.Wait()
 	for _, n := range nodes {
-		n.workers.Wait()
+		n.ladder.Workers.Wait()
 	}
 	m.history = append(m.history, "-- "+ending+" "+victim.Node())
 	switch ending {

@@ -61,7 +61,7 @@ func (n *node) open() {
 			n.w.mu.Lock()
 			plugin.dead = true
 			n.w.mu.Unlock()
-			_ = m.state.Close()
+			_ = m.store.File.Close()
 		}
 	}
 	if n.shared != nil {

@@ -10,12 +10,16 @@ type GetRequest struct {
 	Stats bool `json:"stats,omitempty"`
 	// CheckBackend asks the backend whether it still has the volume.
 	CheckBackend bool `json:"check_backend,omitempty"`
+	// Local is as [ListRequest.Local].
+	Local bool `json:"local,omitempty"`
 }
 
 // ListRequest is the argument of [Manager.List].
 type ListRequest struct {
 	// Plugin, if set, selects that plugin's volumes.
 	Plugin string `json:"plugin,omitempty"`
+	// Local leaves a cluster unasked, and so reports only the volumes on this node.
+	Local bool `json:"local,omitempty"`
 }
 
 // ListResult is the result of [Manager.List].
@@ -111,6 +115,18 @@ type ListPluginsResult struct {
 	// Node is this node's name.
 	Node    string   `json:"node"`
 	Plugins []Plugin `json:"plugins"`
+}
+
+// HealthRequest is the argument of [Manager.Health].
+type HealthRequest struct{}
+
+// Health is the result of [Manager.Health]. It is zero if all is well.
+type Health struct {
+	// State says what is wrong with the state file, and Catalog with the cluster.
+	State   string `json:"state,omitempty"`
+	Catalog string `json:"catalog,omitempty"`
+	// Remedies are those that the two name.
+	Remedies []volume.Remedy `json:"remedies,omitempty"`
 }
 
 // CheckNodeRequest is the argument of [Manager.CheckNode].

@@ -3,49 +3,54 @@ package manager
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 
+	"github.com/berth-volumes/berth/pkg/manager/internal/backend"
+	"github.com/berth-volumes/berth/pkg/manager/internal/ladder"
+	"github.com/berth-volumes/berth/pkg/manager/internal/record"
+	"github.com/berth-volumes/berth/pkg/manager/internal/sched"
 	"github.com/berth-volumes/berth/pkg/volume"
 )
 
-// mapParallel applies work to every item at once, and keeps their order.
-func mapParallel[T, R any](items []T, work func(T) R) []R {
-	results, indexes := make([]R, len(items)), make([]int, len(items))
-	for i := range indexes {
-		indexes[i] = i
-	}
-	inParallel(indexes, func(i int) { results[i] = work(items[i]) })
-	return results
-}
-
 // Capacity reports the room for new volumes, per class.
 func (m *Manager) Capacity(ctx context.Context, request CapacityRequest) (CapacityResult, error) {
-	s := m.setup.Load()
+	set, done := m.ladder.Plugins.Use()
+	defer done()
 	var rows []ClassCapacity
 	if request.Class != "" {
-		class, err := s.class(request.Class)
+		class, err := set.Class(request.Class)
 		if err != nil {
 			return CapacityResult{}, err
 		}
 		rows = append(rows, ClassCapacity{Class: request.Class, Plugin: class.Plugin})
 	} else {
-		for _, name := range slices.Sorted(maps.Keys(s.classes)) {
-			rows = append(rows, ClassCapacity{Class: name, Plugin: s.classes[name].Plugin})
+		for _, name := range slices.Sorted(maps.Keys(set.Classes)) {
+			rows = append(rows, ClassCapacity{Class: name, Plugin: set.Classes[name].Plugin})
 		}
-		for _, plugin := range s.plugins {
-			if !slices.ContainsFunc(rows, func(row ClassCapacity) bool { return row.Plugin == plugin.Name() }) {
-				rows = append(rows, ClassCapacity{Plugin: plugin.Name()})
+		for _, plugin := range set.Plugins {
+			if !slices.ContainsFunc(rows, func(row ClassCapacity) bool { return row.Plugin == plugin.Name }) {
+				rows = append(rows, ClassCapacity{Plugin: plugin.Name})
 			}
 		}
 	}
-	return CapacityResult{mapParallel(rows, func(row ClassCapacity) ClassCapacity {
+	return CapacityResult{sched.Map(m.ladder.Workers, rows, func(row ClassCapacity) ClassCapacity {
 		var err error
-		row.Capacity, err = query(ctx, m, "capacity/"+row.Plugin+"/"+row.Class, func(ctx context.Context) (volume.Capacity, error) {
-			return s.capacity(ctx, row.Plugin, s.classes[row.Class].Options)
+		row.Capacity, err = backend.Query(ctx, m.ladder.Workers, "capacity/"+row.Plugin+"/"+row.Class, func(ctx context.Context) (volume.Capacity, error) {
+			p, err := set.Describe(ctx, row.Plugin, volume.CanCapacity)
+			class, _ := set.Class(row.Class) // zero for a plugin that has none
+			spec := class.Over(backend.Options{}).Spec
+			if err == nil {
+				spec.Parameters, err = p.Parameters(spec.Parameters)
+			}
+			if err != nil {
+				return volume.Capacity{}, err
+			}
+			return p.Capacity(ctx, volume.CapacityRequest{Spec: spec})
 		})
 		if err != nil {
 			row.Error = err.Error()
@@ -54,81 +59,87 @@ func (m *Manager) Capacity(ctx context.Context, request CapacityRequest) (Capaci
 	})}, nil
 }
 
-func (s *setup) capacity(ctx context.Context, plugin string, options Options) (volume.Capacity, error) {
-	p, err := s.describe(ctx, plugin, volume.CanCapacity)
-	if err != nil {
-		return volume.Capacity{}, err
-	}
-	options, _ = options.normalized() // newSetup has checked it
-	options.Access = cmp.Or(options.Access, defaultAccess(options.Block))
-	if options.Parameters, err = p.parameters(options.Parameters); err != nil {
-		return volume.Capacity{}, err
-	}
-	return p.Plugin.(volume.CapacityReporter).Capacity(ctx, volume.CapacityRequest{Spec: options.Spec})
-}
-
 // ListPlugins reports what each plugin can do, and asks its backend if it is well.
 func (m *Manager) ListPlugins(ctx context.Context, request ListPluginsRequest) (ListPluginsResult, error) {
-	plugins, err := m.setup.Load().selected(request.Plugin)
+	set, done := m.ladder.Plugins.Use()
+	defer done()
+	plugins, err := set.Selected(request.Plugin)
 	if err != nil {
 		return ListPluginsResult{}, err
 	}
-	result := ListPluginsResult{Node: m.self.Node, Plugins: m.pluginViews(ctx, plugins)}
 	// This node's own answer is of use also while the cluster is out of reach.
-	if err := m.addOtherNodes(ctx, result.Plugins); err != nil {
-		m.log.Warn("cannot read the other nodes' plugins", "error", err)
+	others, err := m.ladder.Members.Others(ctx)
+	if err != nil {
+		m.ladder.Log.Warn("cannot read the other nodes' plugins", "error", err)
 	}
-	return result, nil
-}
-
-func (m *Manager) pluginViews(ctx context.Context, plugins []volume.Plugin) []Plugin {
-	return mapParallel(plugins, func(plugin volume.Plugin) Plugin {
-		out := Plugin{Name: plugin.Name(), Attaches: implements[volume.Attacher](plugin), Capabilities: []volume.Capability{}, AccessModes: []volume.AccessMode{}}
-		p, err := query(ctx, m, "info/"+out.Name, func(ctx context.Context) (described, error) { return describe(ctx, plugin) })
-		if err == nil {
-			out.Driver, out.Version, out.AccessModes = p.info.Driver, p.info.Version, p.info.AccessModes
-			out.NodeID, out.Topology, out.MaxVolumes = p.info.NodeID, p.info.Topology, p.info.MaxVolumes
-			out.Capabilities = append(out.Capabilities, volume.Capabilities(plugin, p.info)...)
+	return ListPluginsResult{Node: m.Node(), Plugins: sched.Map(m.ladder.Workers, plugins, func(plugin *backend.Plugin) Plugin {
+		p, err := plugin.Health(ctx, m.ladder.Workers)
+		out := Plugin{
+			Name: plugin.Name, Driver: p.Info.Driver, Version: p.Info.Version, Healthy: err == nil, Attaches: plugin.Attach != nil,
+			Capabilities: append([]volume.Capability{}, p.Abilities...), AccessModes: append([]volume.AccessMode{}, p.Info.AccessModes...),
+			NodeID: p.Info.NodeID, Topology: p.Info.Topology, MaxVolumes: p.Info.MaxVolumes,
 		}
-		if checker, ok := plugin.(volume.HealthChecker); ok && err == nil {
-			_, err = query(ctx, m, "health/"+out.Name, func(ctx context.Context) (struct{}, error) {
-				return struct{}{}, checker.CheckHealth(ctx, volume.CheckHealthRequest{})
-			})
-		}
-		if out.Healthy = err == nil; err != nil {
+		if err != nil {
 			out.Error = err.Error()
 		}
-		out.Nodes = []PluginNode{{Node: m.self.Node, Healthy: out.Healthy, Error: out.Error}}
+		out.Nodes = []PluginNode{{Node: m.Node(), Healthy: out.Healthy, Error: out.Error}}
+		for node, healths := range others {
+			if i := slices.IndexFunc(healths, func(h record.PluginHealth) bool { return h.Name == plugin.Name }); i >= 0 {
+				out.Nodes = append(out.Nodes, PluginNode{Node: node, Healthy: healths[i].Error == "", Error: healths[i].Error})
+			}
+		}
+		slices.SortFunc(out.Nodes, func(a, b PluginNode) int { return cmp.Compare(a.Node, b.Node) })
 		return out
-	})
+	})}, nil
+}
+
+// Health reports whether the manager can store what it does. It asks no backend.
+func (m *Manager) Health(ctx context.Context, _ HealthRequest) (health Health, err error) {
+	if m.ladder.Workers.Closing.Err() != nil {
+		return health, ladder.ErrClosed
+	}
+	var catalogErr error
+	stateErr := m.store.File.Check()
+	if m.store.Cluster != nil {
+		_, catalogErr = backend.Query(ctx, m.ladder.Workers, "catalog", func(ctx context.Context) (struct{}, error) { return struct{}{}, m.store.Cluster.Check(ctx) })
+	}
+	if health.Remedies = volume.Remedies(errors.Join(stateErr, catalogErr)); stateErr != nil {
+		health.State = stateErr.Error()
+	}
+	if catalogErr != nil {
+		health.Catalog = catalogErr.Error()
+	}
+	return health, nil
 }
 
 // CheckNode reports what this node lacks for the configured plugins. It does
 // not open the root, changes nothing and needs no privileges.
 func CheckNode(ctx context.Context, config Config) (CheckNodeResult, error) {
-	s, err := newSetup(ReconfigureRequest{config.Plugins, config.Classes, config.DefaultClass})
+	config = config.withDefaults()
+	set, err := ReconfigureRequest{config.Plugins, config.Classes, config.DefaultClass}.set(config.Log, config.Observe)
 	if err != nil {
 		return CheckNodeResult{}, err
 	}
 	root, err := filepath.Abs(config.Root)
-	return s.checkNode(ctx, root), err
+	return checkNode(ctx, set, root), err
 }
 
 // CheckNode is the function [CheckNode] for an open manager.
 func (m *Manager) CheckNode(ctx context.Context, _ CheckNodeRequest) (CheckNodeResult, error) {
-	return m.setup.Load().checkNode(ctx, m.root.Path), nil
+	set, done := m.ladder.Plugins.Use()
+	defer done()
+	return checkNode(ctx, set, m.store.Root.Path), nil
 }
 
-func (s *setup) checkNode(ctx context.Context, root string) CheckNodeResult {
+func checkNode(ctx context.Context, set *backend.Set, root string) CheckNodeResult {
 	checks := []volume.Check{checkRoot(root)}
-	for _, plugin := range s.plugins {
-		checker, ok := plugin.(volume.NodeChecker)
-		if !ok {
+	for _, plugin := range set.Plugins {
+		if plugin.CheckNode == nil {
 			continue
 		}
-		found, err := checker.CheckNode(ctx, volume.CheckNodeRequest{Dir: filepath.Join(root, "plugins", plugin.Name())})
+		found, err := plugin.CheckNode(ctx, volume.CheckNodeRequest{Dir: filepath.Join(root, "plugins", plugin.Name)})
 		if err != nil {
-			found.Checks = append(found.Checks, volume.Check{Name: "plugin " + plugin.Name(), Status: volume.CheckFailed, Detail: err.Error()})
+			found.Checks = append(found.Checks, volume.Check{Name: "plugin " + plugin.Name, Status: volume.CheckFailed, Detail: err.Error()})
 		}
 		for _, check := range found.Checks {
 			if !slices.Contains(checks, check) { // plugins share most of their needs

@@ -37,6 +37,34 @@ type ImportRequest struct {
 	Own bool `json:"own,omitempty"`
 	// DryRun checks everything and records nothing.
 	DryRun bool `json:"dry_run,omitempty"`
+	// NoValidate accepts a volume that the backend has, although it does not
+	// confirm that the volume can be used as the options say.
+	NoValidate bool `json:"no_validate,omitempty"`
+}
+
+// UpdateRequest is the argument of [Manager.Update]. A field that is nil or
+// empty leaves its setting as it is, and any other replaces it.
+type UpdateRequest struct {
+	Volume       string             `json:"volume"`
+	MountOptions *[]string          `json:"mount_options,omitempty"`
+	Secrets      *volume.SecretRefs `json:"secrets,omitempty"`
+	Context      map[string]string  `json:"context,omitempty"`
+	Access       volume.AccessMode  `json:"access,omitempty"`
+}
+
+// CancelRequest is the argument of [Manager.Cancel].
+type CancelRequest struct {
+	Volume string `json:"volume"`
+}
+
+// CancelResult is the result of [Manager.Cancel].
+type CancelResult struct {
+	// Cancelled is empty if there was no unfinished work.
+	Cancelled []Operation `json:"cancelled,omitempty"`
+	// Left says, for people, what that work leaves behind.
+	Left string `json:"left,omitempty"`
+	// Volume is nil if it no longer has a record.
+	Volume *Volume `json:"volume,omitempty"`
 }
 
 // SetUpRequest is the argument of [Manager.SetUp].
@@ -94,6 +122,9 @@ type DrainRequest struct {
 // DeleteRequest is the argument of [Manager.Delete].
 type DeleteRequest struct {
 	Volume string `json:"volume"`
+	// OnlyIfOurs refuses, in a cluster, a volume that this node neither made nor
+	// used last, with [volume.ErrConflict].
+	OnlyIfOurs bool `json:"only_if_ours,omitempty"`
 }
 
 // DeleteResult is the result of [Manager.Delete] and [Manager.DeleteSnapshot].
@@ -121,6 +152,10 @@ type ForgetResult struct {
 	Handle  string `json:"handle,omitempty"`
 	// Abandoned lists, for people, what Force left in place.
 	Abandoned []string `json:"abandoned,omitempty"`
+	// Import brings the volume back. It lacks the mount options, which may hold a
+	// password; HadMountOptions says that there were some.
+	Import          *ImportRequest `json:"import,omitempty"`
+	HadMountOptions bool           `json:"had_mount_options,omitempty"`
 }
 
 // WipeRequest is the argument of [Manager.Wipe].
@@ -159,6 +194,11 @@ type DetachRequest struct {
 type CreateSnapshotRequest struct {
 	Volume string `json:"volume"`
 	Name   string `json:"name"`
+	// Parameters go to the plugin. Storing them raises the root, or the cluster,
+	// to stored format 2.
+	Parameters map[string]string `json:"parameters,omitempty"`
+	// NoFreeze only flushes the filesystem, for a backend that freezes it itself.
+	NoFreeze bool `json:"no_freeze,omitempty"`
 }
 
 // DeleteSnapshotRequest is the argument of [Manager.DeleteSnapshot].
@@ -181,6 +221,9 @@ type RecoverResult struct {
 	Releasing []Problem `json:"releasing,omitempty"`
 	// Lost lists the volumes that another node took, whose claims were dropped.
 	Lost []Problem `json:"lost,omitempty"`
+	// Stalled lists the volumes with work that waits for a person, and those that
+	// only a later release can act on. They are no failure of the recovery.
+	Stalled []Problem `json:"stalled,omitempty"`
 	// Leftovers are paths under the root that no record knows and that hold
 	// files or a mount. They are left alone.
 	Leftovers []string `json:"leftovers,omitempty"`
@@ -195,6 +238,8 @@ type RebuildResult struct {
 	Claims    int    `json:"claims"`
 	// Warnings say, for people, what could not be rebuilt.
 	Warnings []string `json:"warnings,omitempty"`
+	// Remedies are those that the warnings name.
+	Remedies []volume.Remedy `json:"remedies,omitempty"`
 }
 
 // JoinResult is the result of [Join].

@@ -30,6 +30,8 @@ const (
 	StateMissing State = "missing"
 	// StateDamaged has a record that cannot be read.
 	StateDamaged State = "damaged"
+	// StateUnsupported has a record that only a later release can act on.
+	StateUnsupported State = "unsupported"
 )
 
 // Volume is what the manager reports of a volume. It holds no secret and no
@@ -72,10 +74,30 @@ type Volume struct {
 	// Step is the step in flight or unfinished on this node.
 	Step      *Step  `json:"step,omitempty"`
 	LastError string `json:"last_error,omitempty"`
+	// Operations are the volume's unfinished ones, on any node.
+	Operations []Operation `json:"operations,omitempty"`
+	// Remedies are those that LastError and the operations' errors name.
+	Remedies []volume.Remedy `json:"remedies,omitempty"`
+
+	// Existed, Unchanged and Warnings speak of the call that returns the volume.
+	// Existed says that a Provision or an Import found it there, as it has been
+	// since Created, and Unchanged that an Expand or an Update had nothing to do.
+	Existed   bool     `json:"existed,omitempty"`
+	Unchanged bool     `json:"unchanged,omitempty"`
+	Warnings  []string `json:"warnings,omitempty"`
 
 	// Stats and Holders are set only by Get, on request.
 	Stats   *volume.Stats   `json:"stats,omitempty"`
 	Holders []volume.Holder `json:"holders,omitempty"`
+}
+
+// Operation is long work, such as "expand", that has begun and not finished.
+type Operation struct {
+	Name string `json:"name"`
+	// Error is its last failure.
+	Error string `json:"error,omitempty"`
+	// Stalled says that it goes on only if it is asked for again. See [Manager.Cancel].
+	Stalled bool `json:"stalled,omitempty"`
 }
 
 // Hold says that a node has a volume.
@@ -131,9 +153,13 @@ type Snapshot struct {
 	Size   int64  `json:"size"`
 	// Secrets holds the references of the snapshot's source.
 	Secrets volume.SecretRefs `json:"secrets,omitzero"`
-	// State is creating, created, deleting or damaged.
+	// State is creating, created, deleting, damaged or unsupported.
 	State   State     `json:"state"`
 	Created time.Time `json:"created,omitzero"`
+	// LastError is the last failure of its unfinished creation or deletion.
+	LastError string `json:"last_error,omitempty"`
+	// Existed says that the call found the snapshot there, and took no new one.
+	Existed bool `json:"existed,omitempty"`
 }
 
 // Plugin is what the manager reports of a plugin.
@@ -168,4 +194,6 @@ type Problem struct {
 	// Name is the volume's, the snapshot's or the plugin's.
 	Name  string `json:"name"`
 	Error string `json:"error"`
+	// Err has the error's class and remedies. It does not travel as JSON.
+	Err error `json:"-"`
 }

@@ -4,129 +4,80 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
+	"github.com/berth-volumes/berth/pkg/manager/internal/backend"
+	"github.com/berth-volumes/berth/pkg/manager/internal/mountpoint"
+	"github.com/berth-volumes/berth/pkg/manager/internal/ops"
 	"github.com/berth-volumes/berth/pkg/manager/internal/record"
 	"github.com/berth-volumes/berth/pkg/volume"
 )
 
-// facts is what the stores say of one volume.
-type facts struct {
-	name   string
-	volume *record.Volume // nil if it cannot be read
-	node   *record.Node   // nil if this node has no record
-	claims []*record.Claim
-	// elsewhere has the claims that other nodes have published, by node.
-	elsewhere map[string][]Claim
-	damage    error
-}
+// viewer turns records into what the manager reports. It takes no lock.
+type viewer struct{ *ops.Runner }
 
-// gather reads one volume's facts. The catalog's record is read only if v is nil.
-func (m *Manager) gather(ctx context.Context, name string, v *record.Volume) (f facts, err error) {
-	f = facts{name: name, volume: v}
-	if f.node, err = read[record.Node](ctx, m.state, record.Nodes+name); errors.Is(err, record.ErrDamaged) {
-		f.damage = err
-	} else if err != nil {
-		return f, err
-	}
-	var damaged []string
-	if f.claims, damaged, err = readAll[record.Claim](ctx, m.state, record.Claims+name+"/"); err != nil {
-		return f, err
-	} else if len(damaged) > 0 {
-		f.damage = damagedRecord(damaged[0])
-	}
-	if v == nil {
-		f.volume, err = m.catalog.get(ctx, name)
-	}
-	switch {
-	case errors.Is(err, record.ErrDamaged):
-		f.damage = err
-	case err != nil && f.node != nil && f.node.Top > record.Ground:
-		// This node's own copy serves while the catalog does not.
-		f.node.LastError = cmp.Or(f.node.LastError, "the catalog: "+err.Error())
-	case err != nil:
-		return f, err
-	case len(m.otherHolders(f.volume)) > 0:
-		uses, err := m.usesUnder(ctx, f.volume.ID+"/")
-		f.elsewhere = uses[f.volume.ID]
-		return f, err
-	}
-	return f, nil
-}
-
-func damagedRecord(key string) error {
-	_, err := record.Decode[struct{}](key, nil)
-	return err
-}
-
-// view reports the volume that a task has just dealt with, or passes err on.
-func (t *task) view(v *record.Volume, err error) (Volume, error) {
-	if err != nil {
-		return Volume{}, err
-	}
-	f, err := t.m.gather(t.ctx, t.name, v)
-	return t.m.render(f), err
-}
-
-// current is view with the record read anew.
-func (t *task) current(err error) (Volume, error) { return t.view(nil, err) }
-
-func (m *Manager) render(f facts) Volume {
+func (w viewer) render(f facts) Volume {
 	v, n := f.volume, f.node
-	if n != nil && v != nil && n.Volume.ID != v.ID { // left from an earlier volume of that name
+	// The node's record may be of an earlier volume of that name, or from before another node had it.
+	if n != nil && v != nil && (n.Volume.ID != v.ID || !f.onLadder() && n.Lost == "" && v.Epoch > n.Volume.Epoch) {
 		n, f.claims = nil, nil
 	}
-	if v == nil && n != nil {
-		v = &n.Volume
-	}
-	if v == nil {
-		v = &record.Volume{}
-	}
-	if n == nil {
-		n = &record.Node{Boot: m.boot}
-	}
+	n = cmp.Or(n, &record.Node{Boot: w.Boot})
+	v = cmp.Or(v, &n.Volume)
+	step, work := w.Step(f.name), (&ops.Subject{Volume: *v}).Pending()
 	out := Volume{
 		ID: v.ID, Name: f.name, Plugin: v.Plugin, Class: v.Class, Handle: v.Handle, Size: v.Size,
 		Block: v.Block, FS: v.FS, Access: v.Access, Owned: v.Owned, Inline: v.Inline,
 		Parameters: maps.Clone(v.Parameters), Context: maps.Clone(v.Context), Topology: slices.Clone(v.Topology), Secrets: v.Secrets,
 		FromSnapshot: v.Request.FromSnapshot, Clone: v.Request.Clone, Created: v.Created, LocalTo: v.LocalTo,
-		Claims: m.ownClaims(n, f.claims), Step: m.stepOf(f.name), LastError: cmp.Or(n.LastError, n.Lost, v.Repair, v.Error),
+		Claims: w.ownClaims(n, f.claims), LastError: cmp.Or(n.LastError, n.Lost, v.Repair), Operations: operationViews(work, step != nil || len(w.Holds.Others(v)) > 0),
 	}
-	out.State = m.stateOf(v, n, out.Claims)
+	out.State = w.stateOf(v, n, out.Claims, step != nil)
 	if v.Growing {
 		out.PendingSize = max(v.Asked, v.Size)
 	}
-	if n.Boot == m.boot {
-		out.Device, out.GlobalPath = cmp.Or(n.Device.Path, n.Global.Device.Path), n.Global.Path
-		if !v.Block {
-			out.FS = cmp.Or(v.FS, n.Global.FS)
+	if n.Boot == w.Boot {
+		if out.Device, out.GlobalPath = cmp.Or(n.Device.Path, n.Global.Device.Path), n.Global.Path; !v.Block {
+			out.FS = cmp.Or(n.Global.FS, v.FS)
 		}
 	}
-	if out.Step == nil && n.Step != "" {
+	if step != nil {
+		out.Step = new(Step(*step))
+	} else if n.Step != "" {
 		out.Step = &Step{Name: n.Step, Since: n.Since}
 	}
 	for _, node := range slices.Sorted(maps.Keys(v.Holds)) {
-		out.Nodes = append(out.Nodes, Hold{Node: node, Epoch: v.Holds[node].Epoch, ReadOnly: v.Holds[node].ReadOnly})
-		if node != m.self.Node {
-			out.Claims = append(out.Claims, f.elsewhere[node]...)
+		if out.Nodes = append(out.Nodes, Hold{Node: node, Epoch: v.Holds[node].Epoch, ReadOnly: v.Holds[node].ReadOnly}); node != w.Store.Self.Node {
+			out.Claims = append(out.Claims, claimViews(node, f.elsewhere[node])...)
 		}
 	}
-	if f.damage != nil {
-		out.State, out.LastError = StateDamaged, f.damage.Error()
+	if errors.Is(f.unusable, record.ErrNewer) {
+		out.State, out.LastError = StateUnsupported, f.unusable.Error()
+	} else if f.unusable != nil {
+		out.State, out.LastError = StateDamaged, f.unusable.Error()
+	} else if len(work) > 0 {
+		out.LastError = cmp.Or(out.LastError, v.Error)
+	}
+	for _, remedy := range slices.Concat(n.Remedies, v.Attempts.Remedies, volume.Remedies(f.unusable), []volume.Remedy{volume.DoRepair.On(f.name)}) {
+		if strings.Contains(out.LastError+v.Error, remedy.String()) && !slices.Contains(out.Remedies, remedy) {
+			out.Remedies = append(out.Remedies, remedy)
+		}
 	}
 	return out
 }
 
-func (m *Manager) stateOf(v *record.Volume, n *record.Node, claims []Claim) State {
+func (w viewer) stateOf(v *record.Volume, n *record.Node, claims []Claim, busy bool) State {
 	wanted := slices.ContainsFunc(claims, func(claim Claim) bool { return !claim.Releasing })
-	thisBoot := n.Boot == m.boot
+	thisBoot := n.Boot == w.Boot
 	switch {
 	case v.Phase == record.Creating:
 		return StateCreating
 	case v.Phase == record.Deleting:
 		return StateDeleting
-	case v.Repair != "" || v.Contents == record.Wiping && m.stepOf(v.Name) == nil:
+	case v.Repair != "" || v.Contents == record.Wiping && !busy:
 		return StateNeedsRepair
 	case v.Missing:
 		return StateMissing
@@ -134,20 +85,47 @@ func (m *Manager) stateOf(v *record.Volume, n *record.Node, claims []Claim) Stat
 		return StateInUse
 	case wanted:
 		return StatePending
-	case len(claims) > 0 || n.Top > record.Ground && (n.Undoing || !thisBoot || m.stepOf(v.Name) == nil):
+	case len(claims) > 0 || n.Top > record.Ground && (n.Undoing || !thisBoot || !busy):
 		return StateReleasing
 	case n.Top > record.Ground:
-		return [...]State{StateCreated, StateCreated, StateAttached, StateConnected, StateMounted}[n.Sure]
-	case len(m.otherHolders(v)) > 0:
+		return [...]State{StateCreated, StateCreated, StateAttached, StateConnected, StateMounted}[min(n.Sure, record.Mounted)]
+	case len(w.Holds.Others(v)) > 0:
 		return StateInUse
 	}
 	return StateCreated
 }
 
+// inspect adds the usage, health and holders of a volume that this node has.
+func (w viewer) inspect(ctx context.Context, plugin *backend.Plugin, f facts, out *Volume) {
+	n, inUse := f.node, out.State == StateInUse
+	if plugin.Stats != nil && n.Sure == record.Mounted {
+		stats, err := backend.Query(ctx, w.Workers, "stats/"+out.Name, func(ctx context.Context) (volume.Stats, error) {
+			stats, err := plugin.Stats(ctx, volume.StatsRequest{Volume: n.Volume.Volume, Global: n.Global, ReadOnly: n.ReadOnly})
+			if err == nil && stats.Health == volume.Healthy && inUse && mountpoint.Mounted(n.Global.Path) {
+				if i := slices.IndexFunc(f.claims, func(claim *record.Claim) bool { return w.Unmounted(ctx, claim) }); i >= 0 {
+					stats.Health, stats.Detail = volume.HealthDead, fmt.Sprintf("workload %s's mount at %q is gone: a recovery restores it", f.claims[i].Workload, f.claims[i].Path)
+				}
+			}
+			return stats, err
+		})
+		if out.Stats = &stats; errors.Is(err, volume.ErrUnsupported) {
+			out.Stats = nil
+		} else if err != nil {
+			out.Stats = unknownStats(err)
+		}
+	}
+	if plugin.Holders != nil && out.State == StateReleasing {
+		found, _ := backend.Query(ctx, w.Workers, "holders/"+out.Name, func(ctx context.Context) (volume.HoldersResult, error) {
+			return plugin.Holders(ctx, volume.HoldersRequest{Volume: n.Volume.Volume, Device: n.Device, Global: n.Global})
+		}) // LastError still says that the volume is held
+		out.Holders = found.Holders
+	}
+}
+
 // ownClaims reports this node's claims, but for those that ended with an earlier boot.
-func (m *Manager) ownClaims(n *record.Node, claims []*record.Claim) []Claim {
-	return claimViews(m.self.Node, slices.DeleteFunc(slices.Clone(claims), func(claim *record.Claim) bool {
-		return n != nil && n.Boot != m.boot && (claim.Released || Lifetime(claim.Until) != UntilReleased)
+func (w viewer) ownClaims(n *record.Node, claims []*record.Claim) []Claim {
+	return claimViews(w.Store.Self.Node, slices.DeleteFunc(slices.Clone(claims), func(claim *record.Claim) bool {
+		return n != nil && n.Boot != w.Boot && (claim.Released || Lifetime(claim.Until) != UntilReleased)
 	}))
 }
 
@@ -165,13 +143,25 @@ func claimViews(node string, claims []*record.Claim) []Claim {
 
 func snapshotView(s *record.Snapshot) Snapshot {
 	state := map[record.Phase]State{record.Creating: StateCreating, record.Ready: StateCreated, record.Deleting: StateDeleting}[s.Phase]
+	lastError := s.Error
+	if err := s.CheckKnown(); err != nil {
+		state, lastError = StateUnsupported, err.Error()
+	}
 	return Snapshot{
 		ID: s.Tags.Token, Name: s.Tags.Name, Volume: s.Source.Name, Plugin: s.Plugin, Handle: s.Handle, Size: s.Size,
-		Secrets: s.Source.Secrets, State: state, Created: s.Created,
+		Secrets: s.Source.Secrets, State: state, Created: s.Created, LastError: lastError,
 	}
 }
 
 // unknownStats is the answer when a question about health got none.
 func unknownStats(err error) *volume.Stats {
 	return &volume.Stats{Health: volume.HealthUnknown, Detail: err.Error()}
+}
+
+// operationViews reports unfinished work. Running says that it may be under way just now.
+func operationViews(work []ops.Work, running bool) (views []Operation) {
+	for _, w := range work {
+		views = append(views, Operation{Name: w.Name, Error: w.Error, Stalled: w.Stalled || w.Manual && !running})
+	}
+	return views
 }

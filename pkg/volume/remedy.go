@@ -57,6 +57,12 @@ const (
 	DoTakeOver   Action = "take-over"
 )
 
+// On returns the remedy of taking the action on a volume.
+func (a Action) On(volume string) Remedy { return Remedy{Action: a, Volume: volume} }
+
+// Here returns the remedy of an action that needs no volume.
+func (a Action) Here() Remedy { return Remedy{Action: a} }
+
 var instructions = map[Action]string{
 	DoDiscover:      "discover the backends' volumes",
 	DoDrain:         "drain this node",
@@ -93,15 +99,22 @@ func (r Remedy) String() string {
 // Remedies returns the ways out that err and the errors under it name. An error
 // of another package can name some with a method Remedies() []Remedy.
 func Remedies(err error) (found []Remedy) {
+	add := func(remedies []Remedy) {
+		for _, remedy := range remedies {
+			if !slices.Contains(found, remedy) {
+				found = append(found, remedy)
+			}
+		}
+	}
 	if advising, ok := err.(interface{ Remedies() []Remedy }); ok {
-		found = slices.Clone(advising.Remedies())
+		add(advising.Remedies())
 	}
 	switch wrapper := err.(type) { //nolint:errorlint // this walks the tree
 	case interface{ Unwrap() error }:
-		found = append(found, Remedies(wrapper.Unwrap())...)
+		add(Remedies(wrapper.Unwrap()))
 	case interface{ Unwrap() []error }:
 		for _, inner := range wrapper.Unwrap() {
-			found = append(found, Remedies(inner)...)
+			add(Remedies(inner))
 		}
 	}
 	return found

@@ -51,7 +51,8 @@ const (
 // HolderFinder names what keeps a volume from being released.
 type HolderFinder interface {
 	// Holders may search the whole node, so it is called only for a volume that
-	// would not release. It does not hang on another volume's dead mount.
+	// would not release, or whose one writer changes beside a reader. It does not
+	// hang on another volume's dead mount.
 	Holders(context.Context, HoldersRequest) (HoldersResult, error)
 }
 
@@ -61,6 +62,8 @@ type HoldersRequest struct {
 	Device Device
 	// Global is the last global mount, which may have been unmounted since.
 	Global GlobalMount
+	// Writers leaves out those that reach the filesystem through a read-only mount.
+	Writers bool
 }
 
 // HoldersResult is the result of [HolderFinder.Holders].

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -25,12 +26,13 @@ var mayImport = map[string][]string{
 	"pkg/volume/volumetest":  {"pkg/volume", "pkg/manager"},
 	"pkg/internal":           {"pkg/volume"},
 	"pkg/internal/memplugin": {"pkg/volume", "pkg/internal", "pkg/manager"}, // for tests only
+	"pkg/internal/options":   {"pkg/volume", "pkg/internal", "pkg/manager"},
 	"pkg/manager":            {"pkg/volume", "pkg/internal"},
 	"pkg/cluster":            {"pkg/volume", "pkg/internal"},
 	"pkg/disk":               {"pkg/volume"},
-	"pkg/server":             {"pkg/volume", "pkg/internal", "pkg/manager"},
+	"pkg/server":             {"pkg/volume", "pkg/internal", "pkg/internal/options", "pkg/manager"},
 	"pkg/client":             {"pkg/volume", "pkg/internal", "pkg/manager"},
-	"pkg/cli":                {"pkg/volume", "pkg/internal", "pkg/manager", "pkg/cluster", "pkg/server", "pkg/client"},
+	"pkg/cli":                {"pkg/volume", "pkg/internal", "pkg/internal/options", "pkg/manager", "pkg/cluster", "pkg/server", "pkg/client"},
 	"plugins/internal":       {"pkg/volume", "pkg/disk"},
 	"plugins/loop":           {"pkg/volume", "pkg/disk", "plugins/internal"},
 	"plugins/rbd":            {"pkg/volume", "pkg/disk", "plugins/internal"},
@@ -99,6 +101,42 @@ func TestImportsPointOneWay(t *testing.T) {
 			// glog registers global flags, so only the binary may reach it.
 			if (path == "github.com/golang/glog" || rel == "util/gloghandler") && from != "cmd" && from != "pkg/cli" && !within(name, "util/gloghandler") {
 				t.Errorf("%s imports %s", name, rel)
+			}
+		}
+	})
+}
+
+// managerLayers has the manager's packages. Each imports only those after it.
+var managerLayers = []string{"ops", "rebuild", "ladder", "ownership", "backend", "store", "sched", "mountpoint", "statefile", "rootdir", "record", "errs"}
+
+func TestTheManagersImportsPointDown(t *testing.T) {
+	const internal = "pkg/manager/internal/"
+	eachFile(t, func(name string, _ *ast.File, imports []string) {
+		dir, inside := strings.CutPrefix(filepath.Dir(name), internal)
+		from := slices.Index(managerLayers, dir)
+		if inside && from < 0 {
+			t.Errorf("%s has no place among the manager's layers", name)
+		}
+		for _, path := range imports {
+			rel, own := strings.CutPrefix(path, testenv.Module+"/")
+			to, below := strings.CutPrefix(rel, internal)
+			if inside && (below && slices.Index(managerLayers, to) <= from || rel == "pkg/manager" || own && dir == "sched") {
+				t.Errorf("%s imports %s", name, rel)
+			}
+		}
+	})
+}
+
+// A program that links the library has no berth command to offer its users.
+func TestTheLibraryNamesNoCommand(t *testing.T) {
+	command := regexp.MustCompile("[`']berth [a-z]|(use|with|without|give) --[a-z]")
+	eachFile(t, func(name string, file *ast.File, _ []string) {
+		if !slices.ContainsFunc([]string{"pkg/manager", "pkg/disk", "pkg/cluster", "pkg/volume", "plugins"}, func(tree string) bool { return within(name, tree) }) {
+			return
+		}
+		for node := range ast.Preorder(file) {
+			if text, ok := node.(*ast.BasicLit); ok && command.MatchString(text.Value) {
+				t.Errorf("%s names a command in %s: pass a volume.Remedy", name, text.Value)
 			}
 		}
 	})

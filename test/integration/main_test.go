@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -47,6 +48,14 @@ func wantError(t *testing.T, err, class error, words ...string) {
 		if !strings.Contains(err.Error(), word) {
 			t.Errorf("the error %q does not say %q", err, word)
 		}
+	}
+}
+
+func wantRemedy(t *testing.T, err, class error, remedy volume.Remedy) {
+	t.Helper()
+	wantError(t, err, class, remedy.String())
+	if !slices.Contains(volume.Remedies(err), remedy) {
+		t.Errorf("the error %q has the remedies %+v, want %+v", err, volume.Remedies(err), remedy)
 	}
 }
 

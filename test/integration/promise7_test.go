@@ -89,7 +89,7 @@ func TestPromise7ASnapshotCannotBeImportedAsAVolume(t *testing.T) {
 	snapshot, err := n.CreateSnapshot(n.Ctx, manager.CreateSnapshotRequest{Volume: "db", Name: "monday"})
 	check(t, err)
 	request := manager.ImportRequest{Name: "old", Handle: snapshot.Handle}
-	wantError(t, failure(n.Import(n.Ctx, request)), volume.ErrConflict, "--from-snapshot monday")
+	wantRemedy(t, failure(n.Import(n.Ctx, request)), volume.ErrConflict, volume.Remedy{Action: volume.DoRestore, Volume: "old", Snapshot: "monday"})
 	check(t, failure(n.DeleteSnapshot(n.Ctx, manager.DeleteSnapshotRequest{Name: "monday", Forget: true})))
 	want(t, "snapshots", len(n.Snapshots()), 0)
 	adopt(t, n, request)

@@ -121,7 +121,7 @@ func TestPromise9ADamagedRecordAffectsOneVolume(t *testing.T) {
 	wantData(t, path, "good")
 	wantWorking(t, n)
 	want(t, "state", n.Volumes()[0].State, manager.StateDamaged)
-	wantError(t, failure(n.SetUp(n.Ctx, claim("bad", "w"))), volume.ErrNeedsRepair, "--rebuild")
+	wantRemedy(t, failure(n.SetUp(n.Ctx, claim("bad", "w"))), volume.ErrNeedsRepair, volume.DoRebuild.Here())
 }
 
 func TestTwentyCallsAtOnce(t *testing.T) {

@@ -76,7 +76,7 @@ func TestRebuild(t *testing.T) {
 				damaged = digest(t, stateFile(n))
 			}
 			for range 2 {
-				wantError(t, failure(manager.Open(n.Ctx, n.Settings())), volume.ErrNeedsRepair, "recover --rebuild")
+				wantRemedy(t, failure(manager.Open(n.Ctx, n.Settings())), volume.ErrNeedsRepair, volume.DoRebuild.Here())
 			}
 
 			result := rebuild(t, n)
@@ -130,7 +130,7 @@ func TestADamagedLastCommitIsNotDroppedSilently(t *testing.T) {
 			editState(t, n, func(state []byte) []byte { return flipMeta(state, page) })
 			var err error
 			if n.Manager, err = manager.Open(n.Ctx, n.Settings()); err != nil {
-				wantError(t, err, volume.ErrNeedsRepair, "recover --rebuild")
+				wantRemedy(t, err, volume.ErrNeedsRepair, volume.DoRebuild.Here())
 				rebuild(t, n)
 			}
 			n.WantState("db", manager.StateInUse, 2)

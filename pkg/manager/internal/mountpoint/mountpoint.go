@@ -19,6 +19,11 @@ import (
 // Resolve follows the symbolic links in the part of an absolute path that
 // exists. Missing is the highest part of the result that does not, if any.
 func Resolve(path string) (resolved, missing string, err error) {
+	for part := range strings.SplitSeq(path, "/") {
+		if len(part) > unix.NAME_MAX {
+			return "", "", volume.Errorf(volume.ErrInvalid, "a name in the target has %d bytes: use at most %d", len(part), unix.NAME_MAX)
+		}
+	}
 	var rest []string
 	for path = filepath.Clean(path); ; path = filepath.Dir(path) {
 		if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) {

@@ -1,6 +1,11 @@
 package record
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"net/url"
+	"path/filepath"
 	"time"
 
 	"github.com/berth-volumes/berth/pkg/volume"
@@ -18,6 +23,7 @@ const (
 
 // Volume is the catalog's record of a volume.
 type Volume struct {
+	Extensible
 	volume.Volume `json:"volume"`
 	Plugin        string `json:"plugin"`
 	Class         string `json:"class,omitempty"`
@@ -34,19 +40,32 @@ type Volume struct {
 	Request  Request       `json:"request,omitzero"`
 	Defaults ClaimDefaults `json:"defaults,omitzero"`
 	Created  time.Time     `json:"created"`
+	// Maker is the node that made the record, and LastHolder the last to hold the volume.
+	Maker      string `json:"maker,omitempty"`
+	LastHolder string `json:"last_holder,omitempty"`
 
 	// FromSnapshot and FromClone are kept until the volume is ready, to replay
 	// Provision.
 	FromSnapshot *volume.Snapshot `json:"from_snapshot,omitempty"`
 	FromClone    *volume.Volume   `json:"from_clone,omitempty"`
+	// Accepted says that the backend goes on with the creation by itself, and
+	// that a copy no longer depends on its source.
+	Accepted bool `json:"accepted,omitempty"`
+	// Discarded says that the volume being deleted was never ready.
+	Discarded bool `json:"discarded,omitempty"`
 
 	Contents Contents `json:"contents"`
+	// Fresh says that the backend was asked for an empty volume, and that nobody
+	// has yet looked whether it gave one.
+	Fresh bool `json:"fresh,omitempty"`
 	// Tenure and FormatEpoch are those of the device and the hold under which an
 	// unfinished format began.
 	Tenure      string `json:"tenure,omitempty"`
 	FormatEpoch uint64 `json:"format_epoch,omitempty"`
 	// Repair says why the volume needs repair, if it does.
 	Repair string `json:"repair,omitempty"`
+	// Repairing says that a repair has begun and not ended.
+	Repairing bool `json:"repairing,omitempty"`
 
 	// Asked is the size last asked for, which the backend may have rounded up.
 	Asked int64 `json:"asked,omitempty"`
@@ -54,12 +73,26 @@ type Volume struct {
 	Growing bool `json:"growing,omitempty"`
 	// Behind says that a node must still grow the filesystem to Size.
 	Behind bool `json:"behind,omitempty"`
-	// Error is the last failure of the work that Actor has to finish.
-	Error string `json:"error,omitempty"`
+	// Filled says that the filesystem is known to fill its disk, unless it is Behind.
+	Filled bool `json:"filled,omitempty"`
+	// Error is the last failure of the work that Actor has to finish, or why it was given up.
+	Error    string   `json:"error,omitempty"`
+	Attempts Attempts `json:"attempts,omitzero"`
 
 	Epoch uint64 `json:"epoch,omitempty"`
 	// Holds has the nodes that may have the volume attached, by name.
 	Holds map[string]Hold `json:"holds,omitempty"`
+}
+
+// Attempts says how the tries at a record's unfinished work have gone. It counts
+// only while the record has an Error.
+type Attempts struct {
+	// Failures counts the errors that did not say to try again.
+	Failures int `json:"failures,omitempty"`
+	// Stalled work is taken further only on request.
+	Stalled bool `json:"stalled,omitempty"`
+	// Remedies are those that the record's Error names.
+	Remedies []volume.Remedy `json:"remedies,omitempty"`
 }
 
 // Actor is a node, and the root that it works in.
@@ -116,6 +149,7 @@ type Hold struct {
 
 // Snapshot is the catalog's record of a snapshot.
 type Snapshot struct {
+	Extensible
 	volume.Snapshot `json:"snapshot"`
 	Plugin          string `json:"plugin"`
 	Phase           Phase  `json:"phase"`
@@ -123,15 +157,22 @@ type Snapshot struct {
 	LocalTo         string `json:"local_to,omitempty"`
 	// Quiesced says that the source's filesystem was frozen, or quiesced itself.
 	Quiesced bool `json:"quiesced,omitempty"`
-	// Defaults and Behind are the source's, for the volumes restored from it.
+	// Defaults, Behind and Fresh are the source's, for the volumes restored from it.
 	Defaults ClaimDefaults `json:"defaults,omitzero"`
 	Behind   bool          `json:"behind,omitempty"`
+	Fresh    bool          `json:"fresh,omitempty"`
 	Created  time.Time     `json:"created"`
+	// Parameters need the feature [SnapshotParameters].
+	Parameters map[string]string `json:"parameters,omitempty"`
+	Error      string            `json:"error,omitempty"`
+	Attempts   Attempts          `json:"attempts,omitzero"`
 }
 
 // Member is what a node's agent last said of its plugins.
 type Member struct {
 	Plugins []PluginHealth `json:"plugins"`
+	// Format is the newest that the agent can read. The first release leaves it out.
+	Format int `json:"format,omitempty"`
 }
 
 // PluginHealth is one plugin's health. Error is empty if it is well.
@@ -155,4 +196,68 @@ type Origin struct {
 	Node   string            `json:"node"`
 	Block  bool              `json:"block,omitempty"`
 	Access volume.AccessMode `json:"access,omitempty"`
+	// Settings says that FS and Defaults are given, which the first release
+	// does not do, and no release does if they are too long for a tag.
+	Settings bool          `json:"settings,omitempty"`
+	FS       string        `json:"fs,omitempty"`
+	Defaults ClaimDefaults `json:"defaults,omitzero"`
+}
+
+// NodeDigest returns a node's name as [Origin] has it.
+func NodeDigest(node string) string {
+	digest := sha256.Sum256([]byte(node))
+	return hex.EncodeToString(digest[:8])
+}
+
+// NewOrigin returns the tag for what an actor makes with the given settings.
+func NewOrigin(by Actor, spec volume.Spec, defaults ClaimDefaults) string {
+	const longest = 255
+	brief := Origin{Root: by.Root, Node: NodeDigest(by.Node), Block: spec.Block, Access: spec.Access}
+	full := brief
+	full.Settings, full.FS, full.Defaults = true, spec.FS, defaults
+	full.Defaults.SubPath = url.PathEscape(defaults.SubPath) // a tag is ASCII
+	text := marshal(full)
+	if len(text) > longest {
+		text = marshal(brief)
+	}
+	return string(text)
+}
+
+// ParseOrigin reads the tag, and returns a zero Origin if Berth did not write it.
+func ParseOrigin(tags volume.Tags) (origin Origin) {
+	err := json.Unmarshal([]byte(tags.Origin), &origin)
+	if err == nil {
+		origin.Defaults.SubPath, err = url.PathUnescape(origin.Defaults.SubPath)
+	}
+	if path := origin.Defaults.SubPath; err != nil || path != "" && !filepath.IsLocal(path) {
+		return Origin{}
+	}
+	return origin
+}
+
+// Learn copies what the backend said of a volume into its record, and derives
+// its aliases. Root is the id of the root that asked.
+func (v *Volume) Learn(found volume.Volume, root string) {
+	v.Handle, v.Identity, v.Size, v.Context, v.Topology = found.Handle, found.Identity, found.Size, found.Context, found.Topology
+	v.Aliases = AliasKeys(v.Plugin, v.LocalTo != "", root, found)
+}
+
+// CheckReady refuses a volume that is being made or removed.
+func (v *Volume) CheckReady() error {
+	switch v.Phase {
+	case Creating:
+		return volume.Errorf(volume.ErrUnavailable, "node %s has not finished creating it: repeat the create or %v there, or %v",
+			v.Actor.Node, volume.DoRecover.Here(), volume.DoCancel.On(v.Name))
+	case Deleting:
+		return volume.Errorf(volume.ErrConflict, "it is being deleted: %v to finish that, or %v", volume.DoDelete.On(v.Name), volume.DoCancel.On(v.Name))
+	}
+	return nil
+}
+
+// CheckNotWiping refuses a volume whose contents are half erased.
+func (v *Volume) CheckNotWiping() error {
+	if v.Contents == Wiping {
+		return volume.Errorf(volume.ErrNeedsRepair, "a wipe was interrupted: %v to finish it, or %v", volume.DoWipe.On(v.Name), volume.DoCancel.On(v.Name))
+	}
+	return nil
 }

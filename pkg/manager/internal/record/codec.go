@@ -3,6 +3,7 @@
 package record
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"hash/crc32"
@@ -10,26 +11,12 @@ import (
 	"github.com/berth-volumes/berth/pkg/volume"
 )
 
-// Version is the format of the state file, the root and the cluster's records.
-const Version = 1
-
 // ErrDamaged matches a record that fails its checksum.
 var ErrDamaged = volume.Errorf(volume.ErrNeedsRepair, "damaged record")
 
-// Format says which version wrote a store.
-type Format struct {
-	Version int `json:"version"`
-	// Cluster is the id of a cluster's catalog.
-	Cluster string `json:"cluster,omitempty"`
-}
-
-// CheckVersion refuses a version that this release cannot read.
-func CheckVersion(what string, version int) error {
-	if version > Version {
-		return volume.Errorf(volume.ErrUnsupported,
-			"%s has format %d, and this Berth reads up to format %d: use the newer Berth that wrote it", what, version, Version)
-	}
-	return nil
+// Damaged returns the error for the record under a key.
+func Damaged(key string) error {
+	return volume.Errorf(ErrDamaged, "the record %q is damaged: %v", key, volume.DoRebuild.Here())
 }
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
@@ -42,21 +29,44 @@ func sum(key string, body []byte) []byte {
 	return fmt.Appendf(make([]byte, 0, sumLength+len(body)), "%08x ", crc)
 }
 
-// Encode returns the stored form of a record: a checksum, a space and JSON.
-func Encode[T any](key string, value T) []byte {
+func marshal[T any](value T) []byte {
 	body, err := json.Marshal(value)
 	if err != nil {
 		panic(err) // records hold only plain data
+	}
+	return body
+}
+
+// Encode returns the stored form of a record: a checksum, a space and JSON. Given
+// a pointer that [Decode] returned, it keeps the fields that this release lacks.
+func Encode[T any](key string, value T) []byte {
+	body := marshal(value)
+	if record, ok := any(value).(extensible); ok && record.extension().stored != nil {
+		body = carryUnknown(record.extension().stored, record.extension().known, body)
 	}
 	return append(sum(key, body), body...)
 }
 
 // Decode reads what [Encode] wrote under the same key.
 func Decode[T any](key string, stored []byte) (*T, error) {
-	value := new(T)
-	if len(stored) <= sumLength || string(stored[:sumLength]) != string(sum(key, stored[sumLength:])) ||
-		json.Unmarshal(stored[sumLength:], value) != nil {
-		return nil, volume.Errorf(ErrDamaged, "the record %q is damaged: run `berth recover --rebuild`", key)
+	if len(stored) <= sumLength || string(stored[:sumLength]) != string(sum(key, stored[sumLength:])) {
+		return nil, Damaged(key)
+	}
+	value, body := new(T), stored[sumLength:]
+	strict := json.NewDecoder(bytes.NewReader(body))
+	if strict.DisallowUnknownFields(); strict.Decode(value) == nil {
+		return value, nil
+	}
+	record, isExtensible := any(value).(extensible)
+	// A later release may have given a field another type, under a feature.
+	if json.Unmarshal(body, value) != nil && (!isExtensible || record.extension().checkFeatures() == nil) {
+		return nil, Damaged(key)
+	}
+	if isExtensible {
+		record.extension().stored, record.extension().known = body, marshal(value)
 	}
 	return value, nil
 }
+
+// Same compares values as they are stored, where empty and absent are alike.
+func Same[T any](a, b T) bool { return bytes.Equal(marshal(a), marshal(b)) }

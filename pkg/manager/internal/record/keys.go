@@ -4,6 +4,8 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"strings"
+
+	"github.com/berth-volumes/berth/pkg/volume"
 )
 
 // FormatKey holds a [Format], in the state file and in a cluster.
@@ -23,6 +25,7 @@ const (
 	Members = "members/" // NODE: Member
 	Alive   = "alive/"   // NODE: its root's id, while its agent runs
 	Bells   = "bells/"   // NODE: changes when that node should look at its volumes
+	Marks   = "marks/"   // ROOT: how many commits that root has made, as 16 hex digits
 )
 
 // Prefixes of a node's own keys, in the state file.
@@ -34,10 +37,20 @@ const (
 	Held      = "held/"     // PLUGIN/VOLUME: present while the volume is on the ladder
 )
 
-// AliasKey returns the key under which a name for some storage is reserved.
-func AliasKey(parts ...string) string {
-	digest := sha256.Sum256([]byte(strings.Join(parts, "\x00")))
-	return Aliases + hex.EncodeToString(digest[:])
+// AliasKeys returns the keys that reserve a backend volume's handle and identity.
+// Those of a local plugin count only within one root.
+func AliasKeys(plugin string, local bool, root string, v volume.Volume) []string {
+	key := func(parts ...string) string {
+		digest := sha256.Sum256([]byte(strings.Join(parts, "\x00")))
+		return Aliases + hex.EncodeToString(digest[:])
+	}
+	if !local {
+		root = ""
+	}
+	if v.Identity == "" {
+		return []string{key("handle", root, plugin, v.Handle)}
+	}
+	return []string{key("handle", root, plugin, v.Handle), key("identity", root, v.Identity)}
 }
 
 // Part returns the nth slash-separated part of key, counting the prefix as 0.

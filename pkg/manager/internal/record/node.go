@@ -20,6 +20,7 @@ const (
 
 // Node is this node's record of a volume.
 type Node struct {
+	Extensible
 	// Volume is a copy of the catalog's record, so that a mounted volume can be
 	// claimed and released without the catalog.
 	Volume Volume `json:"volume"`
@@ -35,6 +36,8 @@ type Node struct {
 	Since time.Time `json:"since,omitzero"`
 	// Unbound says that the claims may not be mounted, as after a reboot.
 	Unbound bool `json:"unbound,omitempty"`
+	// Drained says that they were unmounted on purpose, and stay so until a recovery.
+	Drained bool `json:"drained,omitempty"`
 	Frozen  bool `json:"frozen,omitempty"`
 
 	Epoch    uint64 `json:"epoch,omitempty"`
@@ -53,10 +56,22 @@ type Node struct {
 	// Lost says how another node took the volume, until it is claimed again.
 	Lost      string `json:"lost,omitempty"`
 	LastError string `json:"last_error,omitempty"`
+	// Remedies are those that LastError names.
+	Remedies []volume.Remedy `json:"remedies,omitempty"`
 }
+
+// HeldKey returns the key that says that the volume is on the ladder.
+func (n *Node) HeldKey() string { return Held + n.Volume.Plugin + "/" + n.Volume.Name }
+
+// The values of a claim's Until that end it by themselves.
+const (
+	UntilReboot = "reboot"
+	UntilExit   = "exit"
+)
 
 // Claim is the record of one claim on this node.
 type Claim struct {
+	Extensible
 	Volume   string `json:"volume"`
 	Workload string `json:"workload"`
 	Name     string `json:"name"`

@@ -1,0 +1,192 @@
+package ops
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/berth-volumes/berth/pkg/manager/internal/errs"
+	"github.com/berth-volumes/berth/pkg/manager/internal/ownership"
+	"github.com/berth-volumes/berth/pkg/manager/internal/record"
+	"github.com/berth-volumes/berth/pkg/manager/internal/store"
+	"github.com/berth-volumes/berth/pkg/volume"
+)
+
+// deletion destroys a backend volume, and then its record.
+type deletion struct{}
+
+// Delete destroys a volume that Berth owns and that no node holds.
+func (r *Runner) Delete(ctx context.Context, name string, onlyIfOurs bool) (Result, error) {
+	return r.run(ctx, name, func(ctx context.Context, j *job) (operation, error) {
+		if err := j.use(j.Store.Catalog.Volume(ctx, name)); err != nil {
+			return nil, errs.Ignore(err, store.ErrNoVolume)
+		}
+		v, self := &j.Volume, j.Store.Self
+		if !v.Owned {
+			return nil, volume.Errorf(volume.ErrConflict, "it was imported and is not owned, so Berth will not destroy it: %v to drop its record", volume.DoForget.On(name))
+		}
+		if onlyIfOurs && j.Store.Cluster != nil && v.Maker != self.Node && v.LastHolder != self.Node && record.ParseOrigin(v.Tags).Root != self.Root {
+			return nil, volume.Errorf(volume.ErrConflict, "this node neither made it nor used it last, so it is kept: %v to destroy it all the same", volume.DoDelete.On(name))
+		}
+		_, pluginErr := j.locked.Set.Plugin(v.Plugin)
+		if err := cmp.Or(j.Holds.CheckReach(v.LocalTo), j.locked.Vacate(ctx), pluginErr); err != nil {
+			return nil, err
+		}
+		unready, err := deletion{}.snapshots(ctx, j, func(s *record.Snapshot) bool { return s.Phase == record.Creating && s.Handle != "" })
+		if err != nil || len(unready) > 0 {
+			return nil, cmp.Or(err, volume.Errorf(volume.ErrInUse, "the backend is still making its snapshot %s: wait for that, or %v", errs.List(unready), volume.DoCancel.On(name)))
+		}
+		j.Existed, j.Handle = true, v.Handle
+		if err := (deletion{}).mark(ctx, j, false); err != nil {
+			j.Retries.Add(name) // the commit may have taken effect
+			return nil, errs.Ignore(err, store.ErrNoVolume)
+		}
+		return deletion{}, nil
+	})
+}
+
+// mark records the intent to delete. With ifUnfinished it spares a volume that is
+// ready, as one may be after a commit that got no answer.
+func (deletion) mark(ctx context.Context, j *job, ifUnfinished bool) error {
+	return j.update(ctx, "deleting", func(v *record.Volume) error {
+		if j.first = v.Phase == record.Ready; j.first && ifUnfinished {
+			return nil
+		}
+		v.Phase, v.Actor, v.Error, v.Discarded = record.Deleting, j.Store.Self, "", v.Discarded || v.Phase == record.Creating
+		return ownership.CheckUnheld(v)
+	})
+}
+
+// discard deletes a volume that is not ready.
+func (d deletion) discard(ctx context.Context, j *job) error {
+	if err := d.mark(ctx, j, true); err != nil || j.Volume.Phase == record.Ready {
+		return err
+	}
+	return j.drive(ctx, d)
+}
+
+func (deletion) pending(s *Subject) bool { return s.Volume.Phase == record.Deleting }
+
+// wasReady is false for the remains of a creation, which must never be offered as a volume.
+func wasReady(v *record.Volume) bool {
+	return v.Handle != "" && !v.Discarded && v.FromClone == nil && v.FromSnapshot == nil
+}
+
+func (d deletion) step(ctx context.Context, j *job) error {
+	err := d.atBackend(ctx, j)
+	ctx, cancel := j.Workers.Detach(ctx)
+	defer cancel()
+	if err == nil {
+		return d.removeRecord(ctx, j)
+	}
+	unfinished := volume.Errorf(err, "%w; it stays marked for deletion: repeat the delete, or %v", err, volume.DoCancel.On(j.Volume.Name))
+	answered := !errs.IsAny(err, volume.ErrUnavailable, context.Canceled, context.DeadlineExceeded)
+	if !wasReady(&j.Volume) || !answered && !refused(err, j.first) {
+		return unfinished
+	}
+	snapshots, _ := d.snapshots(ctx, j, func(*record.Snapshot) bool { return true }) // without them it is only retried
+	if len(snapshots) > 0 {
+		err = fmt.Errorf("%w (its snapshots: %s)", err, errs.List(snapshots))
+	}
+	if !refused(err, j.first) {
+		if len(snapshots) == 0 {
+			return unfinished
+		}
+		// Some backends refuse to delete the source of a snapshot with an error that
+		// says nothing. A retry would destroy the volume once the snapshots have gone.
+		if _, lookUpErr := j.lookUp(ctx); errors.Is(lookUpErr, volume.ErrNotFound) {
+			return d.removeRecord(ctx, j)
+		} else if lookUpErr != nil {
+			return volume.Errorf(errStall, "%w", err)
+		}
+	}
+	if d.unmark(ctx, j) != nil {
+		return volume.Errorf(errStall, "%w", err)
+	}
+	return err
+}
+
+// refused reports whether a failed delete left its subject whole. First says
+// that there was no earlier attempt, which might have removed a part.
+func refused(err error, first bool) bool {
+	return errs.IsAny(err, volume.ErrInUse, volume.ErrConflict) || first && errs.IsAny(err, volume.ErrInvalid, volume.ErrUnsupported, volume.ErrNoEffect)
+}
+
+// madeNothing reports whether a replayed call was answered with a refusal, so
+// that no earlier one can have succeeded.
+func madeNothing(err error) bool {
+	return !errors.Is(err, volume.ErrNoEffect) && errs.IsAny(err, volume.ErrInvalid, volume.ErrUnsupported, volume.ErrNotFound, volume.ErrNoSpace)
+}
+
+func (deletion) atBackend(ctx context.Context, j *job) error {
+	p, err := j.locked.Set.Describe(ctx, j.Volume.Plugin)
+	if j.Kept = err == nil && !p.Can(volume.CanDelete); j.Kept || err != nil {
+		return volume.NoEffect(err)
+	}
+	doomed := j.Volume.Volume
+	err = p.Delete(ctx, volume.DeleteRequest{Volume: doomed})
+	if doomed.Handle != "" || !errors.Is(err, volume.ErrUnsupported) || !p.Can(volume.CanProvision) {
+		return err
+	}
+	// The backend cannot search by token, so the creation is replayed to learn the
+	// handle. Beside an error, a handle names a volume that is unfit.
+	made, err := p.Provision(ctx, provisionRequest(&j.Volume))
+	if made.Handle == "" && madeNothing(err) {
+		return nil
+	} else if made.Handle == "" {
+		return cmp.Or(err, fmt.Errorf("plugin %s returned a volume with no handle", p.Name))
+	}
+	// The handle is recorded first, so that a lost reply to Delete does not
+	// make the next replay create the volume again.
+	err = j.set(ctx, "deleting", func(v *record.Volume) { v.Learn(made, j.Store.Self.Root); v.Discarded = true })
+	if errors.Is(err, store.ErrAliased) {
+		return nil // the backend answered with another record's volume
+	} else if err := errs.Ignore(err, store.ErrNoVolume); err != nil {
+		return err
+	}
+	doomed.Handle, doomed.Context = made.Handle, made.Context
+	return p.Delete(ctx, volume.DeleteRequest{Volume: doomed})
+}
+
+func (deletion) removeRecord(ctx context.Context, j *job) error {
+	j.Log.Info("deleted", "volume", j.Volume.Name, "handle", j.Volume.Handle, "kept", j.Kept)
+	return j.dropRecord(ctx, j.Kept, nil)
+}
+
+func (deletion) unmark(ctx context.Context, j *job) error {
+	return j.set(ctx, "result", func(v *record.Volume) { v.Phase, v.Error = record.Ready, "" })
+}
+
+// snapshots returns the names of the volume's snapshots that match.
+func (deletion) snapshots(ctx context.Context, j *job, match func(*record.Snapshot) bool) (names []string, err error) {
+	all, _, err := j.Store.Catalog.Snapshots(ctx)
+	for _, s := range all {
+		if s.Source.ID == j.Volume.ID && match(s) {
+			names = append(names, s.Tags.Name)
+		}
+	}
+	return names, err
+}
+
+// lastTry bounds the attempt at cleaning up that a cancel makes.
+const lastTry = 20 * time.Second
+
+func (d deletion) abort(ctx context.Context, j *job) (string, error) {
+	if !wasReady(&j.Volume) {
+		brief, cancel := context.WithTimeout(ctx, lastTry)
+		defer cancel()
+		if d.atBackend(brief, j) == nil && !j.Kept {
+			return "nothing of the volume is left", j.dropRecord(ctx, false, nil)
+		}
+		return fmt.Sprintf("the name is free, but plugin %s may still have a volume named %s or %s", j.Volume.Plugin, j.Volume.Name, j.Volume.ID), j.dropRecord(ctx, true, nil)
+	}
+	switch _, err := j.lookUp(ctx); {
+	case errors.Is(err, volume.ErrNotFound):
+		return "the backend had already destroyed the volume", d.removeRecord(ctx, j)
+	case err != nil:
+		return "the volume is kept, but the backend did not say whether it still has it", d.unmark(ctx, j)
+	}
+	return "the volume is kept; check its contents if the backend had begun to destroy it", d.unmark(ctx, j)
+}

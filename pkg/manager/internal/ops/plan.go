@@ -1,0 +1,171 @@
+package ops
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/berth-volumes/berth/pkg/manager/internal/backend"
+	"github.com/berth-volumes/berth/pkg/manager/internal/errs"
+	"github.com/berth-volumes/berth/pkg/manager/internal/ladder"
+	"github.com/berth-volumes/berth/pkg/manager/internal/record"
+	"github.com/berth-volumes/berth/pkg/manager/internal/store"
+	"github.com/berth-volumes/berth/pkg/volume"
+)
+
+// source is what a copy starts from.
+type source struct {
+	plugin, localTo string
+	size            int64
+	behind          bool
+	options         backend.Options
+	needs           volume.Capability
+}
+
+// findSource returns the source that the request names, if any, and notes it in v.
+func findSource(ctx context.Context, catalog *store.Catalog, v *record.Volume) (*source, error) {
+	switch asked := v.Request; {
+	case asked.FromSnapshot != "" && asked.Clone != "":
+		return nil, volume.Errorf(volume.ErrInvalid, "give a snapshot or a volume to copy, not both")
+	case asked.FromSnapshot != "":
+		s, err := catalog.Snapshot(ctx, asked.FromSnapshot)
+		if s == nil || err != nil {
+			return nil, cmp.Or(err, volume.Errorf(volume.ErrNotFound, "there is no snapshot %s: %v", asked.FromSnapshot, volume.DoListSnapshots.Here()))
+		} else if s.Phase != record.Ready {
+			return nil, volume.Errorf(volume.ErrUnavailable, "snapshot %s is not ready: its state is %s", asked.FromSnapshot, s.Phase)
+		}
+		v.FromSnapshot, v.Quiesced, v.Fresh = &s.Snapshot, s.Quiesced, s.Fresh
+		return &source{s.Plugin, s.LocalTo, s.Size, s.Behind, backend.Options{Spec: s.Source.Spec, ClaimDefaults: s.Defaults}, volume.CanSnapshot}, nil
+	case asked.Clone != "":
+		if err := volume.CheckName("volume", asked.Clone); err != nil {
+			return nil, err
+		}
+		o, err := catalog.Volume(ctx, asked.Clone)
+		if err == nil {
+			err = cmp.Or(o.CheckReady(), o.CheckNotWiping())
+		}
+		if err != nil {
+			return nil, fmt.Errorf("cannot clone %s: %w", asked.Clone, err)
+		}
+		v.FromClone = &o.Volume
+		return &source{o.Plugin, o.LocalTo, o.Size, o.Behind, backend.Options{Spec: o.Spec, ClaimDefaults: o.Defaults}, volume.CanClone}, nil
+	}
+	return nil, nil
+}
+
+// plan returns the record of the volume that a request describes, and whether
+// the request or its class allows an untracked one to be adopted.
+func plan(ctx context.Context, locked *ladder.Volume, request CreateRequest) (v *record.Volume, adopt bool, err error) {
+	v = newRecord(locked, record.Creating, request.Request)
+	from, err := findSource(ctx, locked.Store.Catalog, v)
+	if err != nil {
+		return nil, false, err
+	}
+	var class backend.Class
+	if from != nil && request.Class == "" {
+		class = backend.Class{Plugin: cmp.Or(request.Plugin, from.plugin), Options: from.options}
+	} else if v.Class, class, err = locked.Set.ClassFor(request.Class, request.Plugin); err != nil {
+		return nil, false, err
+	}
+	needs := []volume.Capability{volume.CanProvision}
+	v.Owned, v.Asked, v.Contents = true, cmp.Or(request.Size, class.Size), record.Blank
+	if from != nil {
+		v.Asked, v.Contents = cmp.Or(request.Size, from.size, class.Size), record.Formatted
+		v.Behind = !from.options.Block && (from.behind || v.Asked > from.size && from.size > 0)
+		needs = append(needs, from.needs)
+		if err := cmp.Or(from.fit(&class, request.Spec, v.Asked), locked.Holds.CheckReach(from.localTo)); err != nil {
+			return nil, false, err
+		}
+	}
+	if v.Asked <= 0 {
+		return nil, false, volume.Errorf(volume.ErrInvalid, "a size above zero is required: give one such as 1Gi, or use a class that has one")
+	}
+	p, err := locked.Set.Describe(ctx, class.Plugin, needs...)
+	if err != nil {
+		return nil, false, err
+	}
+	if err := resolve(ctx, p, v, class.Options, volume.PrepareRequest{Size: v.Asked, Blank: from == nil}); err != nil {
+		return nil, false, err
+	}
+	if from == nil {
+		v.Fresh, v.Filled = p.Probe != nil, true
+	}
+	v.Quiesced = v.Quiesced && v.Access.ReadOnly()
+	v.Tags = volume.Tags{Token: v.ID, Name: v.Name, Origin: record.NewOrigin(v.Actor, v.Spec, v.Defaults)}
+	return v, request.Adopt || class.Adopt, nil
+}
+
+// fit refuses a copy that could not hold the source, and has the class take the
+// kind of contents from that source.
+func (from *source) fit(class *backend.Class, asked volume.Spec, size int64) error {
+	switch {
+	case class.Plugin != from.plugin:
+		return volume.Errorf(volume.ErrInvalid, "its source belongs to plugin %s, so the copy must too", from.plugin)
+	case size < from.size:
+		return volume.Errorf(volume.ErrInvalid, "its source has %d bytes, and the copy cannot be smaller: give a larger size, or none", from.size)
+	case asked.Block && !from.options.Block, asked.FS != "" && from.options.FS != "" && asked.FS != from.options.FS:
+		return volume.Errorf(volume.ErrInvalid, "a copy has the filesystem of its source: leave the filesystem and raw block options out")
+	}
+	if class.FS != from.options.FS {
+		class.MountOptions, class.MkfsOptions = nil, nil
+	}
+	// The data is under the source's sub-path, whatever the class would give a new volume.
+	class.Block, class.FS, class.SubPath = from.options.Block, from.options.FS, from.options.SubPath
+	return nil
+}
+
+func newRecord(locked *ladder.Volume, phase record.Phase, asked record.Request) *record.Volume {
+	self := locked.Store.Self
+	return &record.Volume{Volume: volume.Volume{ID: uuid.NewString(), Name: locked.Name}, Phase: phase, Actor: self, Maker: self.Node, Request: asked, Created: time.Now()}
+}
+
+// resolve gives a new record its plugin, and the settings that follow from its request and class.
+func resolve(ctx context.Context, p backend.Described, v *record.Volume, class backend.Options, prepare volume.PrepareRequest) error {
+	prepare.Name = v.Name
+	options, err := p.Resolve(ctx, backend.Options{Spec: v.Request.Spec, ClaimDefaults: v.Request.Defaults}, class, prepare)
+	if v.Plugin, v.Spec, v.Defaults = p.Name, options.Spec, options.ClaimDefaults; p.Info.Local {
+		v.LocalTo = v.Actor.Node
+	}
+	return err
+}
+
+// equivalent reports whether two differently worded requests mean one volume.
+func equivalent(have, want *record.Volume, adopt bool) bool {
+	if adopt && have.Request.Handle != "" { // an earlier request imported it
+		return have.Plugin == want.Plugin && have.Block == want.Block && have.Access == want.Access
+	}
+	sizeFits := want.Asked == have.Asked || want.Asked == have.Size || want.Request.Size != 0 && want.Asked == have.Request.Size
+	return have.Plugin == want.Plugin && sizeFits && record.Same(have.Spec, want.Spec) && record.Same(have.Defaults, want.Defaults) &&
+		have.Request.FromSnapshot == want.Request.FromSnapshot && have.Request.Clone == want.Request.Clone && have.Owned == want.Owned
+}
+
+// findTwin looks for an untracked backend volume with the name of the one about
+// to be made. It returns its handle if it is to be adopted, and otherwise refuses.
+func findTwin(ctx context.Context, locked *ladder.Volume, v *record.Volume, adopt bool) (string, error) {
+	p, err := locked.Set.Describe(ctx, v.Plugin)
+	if err != nil || !p.Can(volume.CanList) {
+		return "", err
+	}
+	listed, err := p.ListAll(ctx, volume.ListRequest{Parameters: v.Parameters, Secrets: v.Secrets})
+	var twins []string
+	for handle, found := range listed {
+		if cmp.Or(found.Name, found.Tags.Name) != v.Name {
+			continue
+		} else if known := locked.Store.Catalog.CheckAliases(ctx, handle, record.AliasKeys(v.Plugin, p.Info.Local, v.Actor.Root, found)...); known == nil {
+			twins = append(twins, handle)
+		} else {
+			err = cmp.Or(err, errs.Ignore(known, store.ErrAliased))
+		}
+	}
+	if err != nil || len(twins) == 0 {
+		return "", err
+	} else if !adopt || len(twins) > 1 || v.Contents != record.Blank {
+		return "", volume.Errorf(volume.ErrConflict, "the backend has %d untracked volume(s) of that name: choose another name, or %v",
+			len(twins), volume.Remedy{Action: volume.DoImport, Volume: v.Name, Plugin: v.Plugin, Handle: slices.Min(twins)})
+	}
+	return twins[0], nil
+}

@@ -1,0 +1,111 @@
+package ownership
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"iter"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/berth-volumes/berth/pkg/internal/kv"
+	"github.com/berth-volumes/berth/pkg/manager/internal/record"
+	"github.com/berth-volumes/berth/pkg/manager/internal/sched"
+	"github.com/berth-volumes/berth/pkg/manager/internal/store"
+)
+
+// Members is what the nodes of a cluster show each other of themselves: who is
+// alive, and how their plugins are. None of it ever moves a volume.
+type Members struct {
+	Store   *store.Store
+	Workers *sched.Workers
+	Log     *slog.Logger
+}
+
+// Announce shows this node as alive until ctx ends.
+func (m *Members) Announce(ctx context.Context) {
+	key := record.Alive + m.Store.Self.Node
+	for again := true; again; again = m.Workers.Sleep(ctx, time.Second) {
+		err := m.Store.Cluster.Ready(ctx)
+		if err == nil {
+			err = m.Store.Cluster.Announce(ctx, key, record.Encode(key, m.Store.Self.Root))
+		}
+		m.Log.Debug("this node is not shown as alive", "error", err)
+	}
+}
+
+// Alive reports whether a node's agent runs.
+func (m *Members) Alive(ctx context.Context, node string) (bool, error) {
+	stored, err := m.Store.Catalog.Get(ctx, record.Alive+node)
+	return stored != nil, err
+}
+
+func notificationKey(node string) string { return record.Bells + node }
+
+func notification(node string) kv.Change { return store.Put(notificationKey(node), uuid.NewString()) }
+
+// Notify asks another node's agent to look at its volumes. It may fail, for that
+// node also finds out when it next recovers.
+func (m *Members) Notify(ctx context.Context, node string) {
+	if err := m.Store.Catalog.Commit(ctx, notification(node)); err != nil {
+		m.Log.Warn("cannot notify a node", "node", node, "error", err)
+	}
+}
+
+// Notifications yields when this node is notified, and when the cluster goes or returns.
+func (m *Members) Notifications(ctx context.Context) iter.Seq[struct{}] {
+	return m.Store.Feed.Follow(ctx, notificationKey(m.Store.Self.Node))
+}
+
+// Report keeps this node's entry among the members up to date, until ctx ends.
+func (m *Members) Report(ctx context.Context, health func() []record.PluginHealth) {
+	key := record.Members + m.Store.Self.Node
+	var reported []byte
+	for wait := time.Duration(0); m.Workers.Sleep(ctx, wait); {
+		wait = 30 * time.Second
+		if stored := record.Encode(key, record.Member{Plugins: health(), Format: record.Newest}); bytes.Equal(stored, reported) {
+			continue
+		} else if m.Store.Cluster.Commit(ctx, kv.Put(key, stored)) == nil {
+			reported = stored
+		} else {
+			wait = 5 * time.Second
+		}
+	}
+}
+
+// Withdraw stops a drained node with no agent from being expected.
+func (m *Members) Withdraw(ctx context.Context) {
+	if node := m.Store.Self.Node; m.Store.Cluster != nil {
+		_ = m.Store.Cluster.Commit(ctx, kv.Swap(record.Alive+node, nil, nil), kv.Delete(record.Members+node)) // only a count is at stake
+	}
+}
+
+// Others returns the health of the other members' plugins, by node.
+func (m *Members) Others(ctx context.Context) (map[string][]record.PluginHealth, error) {
+	if m.Store.Cluster == nil {
+		return nil, nil
+	}
+	members, err := m.Store.Cluster.List(ctx, record.Members)
+	if err != nil {
+		return nil, err
+	}
+	alive, err := m.Store.Catalog.Parts(ctx, record.Alive, 1)
+	others := map[string][]record.PluginHealth{}
+	for _, entry := range members {
+		node := record.Part(entry.Key, 1)
+		member, decodeErr := record.Decode[record.Member](entry.Key, entry.Value)
+		if cmp.Or(err, decodeErr) != nil || node == m.Store.Self.Node {
+			continue
+		}
+		for _, health := range member.Plugins {
+			if !slices.Contains(alive, node) {
+				health.Error = "the node's agent is not alive"
+			}
+			others[node] = append(others[node], health)
+		}
+	}
+	return others, err
+}

@@ -1,0 +1,109 @@
+package rebuild
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berth-volumes/berth/pkg/manager/internal/mountpoint"
+	"github.com/berth-volumes/berth/pkg/manager/internal/record"
+	"github.com/berth-volumes/berth/pkg/manager/internal/store"
+	"github.com/berth-volumes/berth/pkg/volume"
+)
+
+// findClaims adds this node's record of each volume, and its claims.
+func (r *Rebuild) findClaims(ctx context.Context) error {
+	mounts, err := mountpoint.ReadTable()
+	if err != nil {
+		return err
+	}
+	nodes, claims := map[string]*record.Node{}, map[string][]*record.Claim{}
+	for _, n := range salvaged[record.Node](r, record.Nodes) {
+		nodes[n.Volume.Name] = n
+	}
+	for _, claim := range salvaged[record.Claim](r, record.Claims) {
+		r.relocate(&claim.Path)
+		r.relocate(&claim.Made)
+		// A stale file's claim counts if it is still mounted, or if only a reboot has unmounted it.
+		n := nodes[claim.Volume]
+		rebooted := n != nil && n.Boot != r.Boot && claim.Until == "" && !claim.Released
+		if !r.copied && (!r.stale && r.former == "" || !r.stale && claim.Until == "" || rebooted || mounts.At(claim.Path) != nil) {
+			claims[claim.Volume] = append(claims[claim.Volume], claim)
+		}
+	}
+	paths := map[string]bool{}
+	for _, name := range slices.Sorted(maps.Keys(r.volumes)) {
+		v, n, found := r.volumes[name], nodes[name], claims[name]
+		if v.CheckKnown() == nil && (n == nil || n.CheckKnown() == nil) {
+			if r.stale || r.former != "" || n != nil && n.Volume.ID != v.ID {
+				n = nil
+			}
+			n = r.nodeRecord(ctx, v, n, mounts)
+			found = append(found, r.guessClaims(v, mounts)...)
+			n.Unbound = len(found) > 0
+		} else if n == nil { // a later release's records go into the new file as they are
+			continue
+		}
+		for _, claim := range found {
+			if !paths[claim.Path] {
+				paths[claim.Path] = true
+				r.add(store.ClaimInsertion(claim)...)
+				r.Claims++
+			}
+		}
+		if r.add(store.Put(record.Nodes+name, n)); n.Top > record.Ground {
+			r.add(store.Put(n.HeldKey(), name))
+		}
+	}
+	return nil
+}
+
+// nodeRecord returns a record by which the volume may be anywhere on the
+// ladder. Recovery then repeats every step up, or every step down.
+func (r *Rebuild) nodeRecord(ctx context.Context, v *record.Volume, old *record.Node, mounts mountpoint.Table) *record.Node {
+	hold := v.Holds[r.Store.Self.Node]
+	n := cmp.Or(old, &record.Node{Boot: r.Boot, NodeID: hold.NodeID, Attachment: hold.Attachment, ReadOnly: hold.ReadOnly || v.Access.ReadOnly()})
+	n.Volume, n.Epoch, n.Top, n.Sure, n.Undoing = *v, hold.Epoch, record.Mounted, record.Owned, false
+	n.Volume.Holds = nil
+	if p, err := r.set.Describe(ctx, v.Plugin); err == nil {
+		n.NodeID = cmp.Or(n.NodeID, p.Info.NodeID)
+	}
+	if global := mounts.At(r.Store.Root.GlobalPath(v.Plugin, v.Name)); global != nil && n.Global.Path == "" {
+		// This is enough for the plugin to know the mount as its own.
+		n.Global = volume.GlobalMount{Path: global.Mountpoint, FS: global.FSType, Number: unix.Mkdev(uint32(global.Major), uint32(global.Minor))}
+	}
+	return n
+}
+
+// guessClaims returns a claim for each live bind of the volume's global mount.
+func (r *Rebuild) guessClaims(v *record.Volume, mounts mountpoint.Table) (claims []*record.Claim) {
+	root := r.Store.Root
+	global := mounts.At(root.GlobalPath(v.Plugin, v.Name))
+	for _, mount := range mounts.Binds(root.GlobalPath(v.Plugin, v.Name)) {
+		claim := &record.Claim{Volume: v.Name, Name: v.Name, Path: mount.Mountpoint, Guessed: true, Created: time.Now()}
+		claim.Spec = volume.MountSpec{ReadOnly: slices.Contains(strings.Split(mount.Options, ","), "ro")}
+		if !v.Block && mount.Root != global.Root {
+			claim.Spec.SubPath, _ = filepath.Rel(global.Root, mount.Root) // both are absolute
+		}
+		workload := filepath.Base(filepath.Dir(filepath.Dir(filepath.Dir(claim.Path))))
+		switch name := filepath.Base(claim.Path); {
+		case claim.Path == root.WorkloadPath(workload, v.Plugin, name):
+			claim.Workload, claim.Name, claim.Made = workload, name, root.WorkloadDir(workload)
+		case mountpoint.Within(claim.Path, root.Path), strings.Contains(claim.Path, "/volumes/"+v.Plugin+"/"),
+			strings.HasSuffix(claim.Path, "/plugins/"+v.Plugin+"/mounts/"+v.Name):
+			continue // the plugin's own, or a copy where the root is bound elsewhere
+		default:
+			// Nothing says whose it is, or that Berth made the mount point.
+			claim.Workload, claim.Target = fmt.Sprintf("recovered-%d", mount.ID), true
+		}
+		claims = append(claims, claim)
+	}
+	return claims
+}

@@ -1,0 +1,129 @@
+package rebuild
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+
+	"github.com/berth-volumes/berth/pkg/internal/kv"
+	"github.com/berth-volumes/berth/pkg/manager/internal/mountpoint"
+	"github.com/berth-volumes/berth/pkg/manager/internal/record"
+	"github.com/berth-volumes/berth/pkg/manager/internal/store"
+	"github.com/berth-volumes/berth/pkg/volume"
+)
+
+// findInCluster collects the cluster's volumes that this node holds, and those that
+// were taken from it and are still to be cleaned up.
+func (r *Rebuild) findInCluster(ctx context.Context) error {
+	s := r.Store
+	s.Cluster.Rebuilding = true
+	older, err := s.Cluster.Older(ctx)
+	if err == nil && older {
+		err = r.catchUp(ctx)
+	}
+	if err == nil && r.former != "" {
+		err = r.relocateInCluster(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	had := map[string]bool{}
+	for _, n := range salvaged[record.Node](r, record.Nodes) {
+		had[n.Volume.ID] = n.Top > record.Ground
+	}
+	volumes, _, err := s.Catalog.Volumes(ctx)
+	for _, v := range volumes {
+		if _, held := v.Holds[s.Self.Node]; held && r.newRoot {
+			r.warn("volume %s is held under this node's lost id: %v, and %v", v.Name, volume.Remedy{Action: volume.DoDetach, Volume: v.Name, Node: s.Self.Node}, volume.DoForce.Here())
+		} else if r.Holds.Mine(v) || !held && (had[v.ID] || mountpoint.Mounted(s.Root.GlobalPath(v.Plugin, v.Name))) {
+			r.volumes[v.Name] = v
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return s.Cluster.Mark(ctx)
+}
+
+// catchUp gives a catalog that was restored from a backup what this node knows
+// better: the volumes that it has or has made, and that its intents are void.
+func (r *Rebuild) catchUp(ctx context.Context) error {
+	catalog := r.Store.Catalog
+	r.warn("the cluster's catalog was older than this node: what was deleted since shows as missing, and what was imported or snapshotted since is not listed")
+	known, holds := map[string]*record.Volume{}, map[string]record.Hold{}
+	for _, v := range r.findTagged(ctx) {
+		v.Owned, known[v.ID] = false, v // it may have been forgotten on purpose
+	}
+	for _, n := range salvaged[record.Node](r, record.Nodes) {
+		if n.Top > record.Ground && n.Lost == "" && n.CheckKnown() == nil {
+			known[n.Volume.ID], holds[n.Volume.ID] = &n.Volume, record.Hold{NodeID: n.NodeID, Attachment: n.Attachment, Device: n.Device, ReadOnly: n.ReadOnly}
+		}
+	}
+	for id, v := range known {
+		if _, _, err := catalog.ByID(ctx, id); !errors.Is(err, store.ErrNoVolume) {
+			continue // any other error comes again below
+		} else if err := catalog.Save(ctx, "rebuilt", v.Name, store.Insertion(v)...); errors.Is(err, kv.ErrChanged) {
+			r.warn("%q was volume %s, but the catalog has that name or that storage for another: import it under a new name", v.Handle, v.Name)
+		} else if err != nil {
+			return err
+		} else if !v.Owned && v.Request.Handle == "" {
+			r.warn("volume %s is known only by its tags, and is not owned: forget it and import it as owned to let it be deleted", v.Name)
+		}
+	}
+	const cause = "the catalog was restored from a backup"
+	volumes, _, err := catalog.Volumes(ctx)
+	for _, was := range volumes {
+		if err != nil || was.CheckKnown() != nil {
+			continue
+		}
+		_, err = catalog.Set(ctx, "rebuilt", was.ID, func(v *record.Volume) {
+			v.Fresh = false
+			hold, held := holds[v.ID]
+			if now := known[v.ID]; now != nil {
+				v.Learn(now.Volume, r.Store.Self.Root)
+				r.refresh(ctx, v)
+				v.Contents = record.Formatted
+			} else if r.Holds.Mine(v) && v.Contents == record.Wiping {
+				v.Contents = record.Formatted
+			} else if v.Actor.Root == r.Store.Self.Root && v.Phase != record.Ready {
+				v.Error, v.Attempts = cause, record.Attempts{Stalled: true}
+			}
+			if held {
+				v.Holds = maps.Collect(maps.All(v.Holds))
+				v.Holds[r.Store.Self.Node] = r.newHold(v, hold)
+			}
+		})
+	}
+	return cmp.Or(err, r.changeSnapshots(ctx, func(s *record.Snapshot) {
+		if s.Actor.Root == r.Store.Self.Root && s.Phase != record.Ready {
+			s.Error, s.Attempts = cause, record.Attempts{Stalled: true}
+		}
+	}))
+}
+
+// relocateInCluster follows a moved root with the records of the storage under it.
+func (r *Rebuild) relocateInCluster(ctx context.Context) error {
+	volumes, _, err := r.Store.Catalog.Volumes(ctx)
+	for _, v := range volumes {
+		if err == nil && v.LocalTo == r.Store.Self.Node && v.CheckKnown() == nil && r.relocate(&v.Handle) {
+			_, err = r.Store.Catalog.Set(ctx, "rebuilt", v.ID, func(v *record.Volume) { r.refresh(ctx, v) })
+		}
+	}
+	return cmp.Or(err, r.changeSnapshots(ctx, func(s *record.Snapshot) {
+		if s.LocalTo == r.Store.Self.Node {
+			r.relocate(&s.Handle)
+			r.relocate(&s.Source.Handle)
+		}
+	}))
+}
+
+func (r *Rebuild) changeSnapshots(ctx context.Context, change func(*record.Snapshot)) error {
+	snapshots, _, err := r.Store.Catalog.Snapshots(ctx)
+	for _, was := range snapshots {
+		if err == nil && was.CheckKnown() == nil {
+			_, err = r.Store.Catalog.UpdateSnapshot(ctx, "rebuilt", was, func(s *record.Snapshot) error { change(s); return nil })
+		}
+	}
+	return err
+}

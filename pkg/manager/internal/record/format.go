@@ -1,0 +1,106 @@
+package record
+
+import (
+	"cmp"
+	"encoding/json"
+	"slices"
+
+	"github.com/berth-volumes/berth/pkg/volume"
+)
+
+// A root or a cluster starts at format Version, which the first release can open.
+// It is raised to Newest before it first gets a record that lists a feature.
+const (
+	Version = 1
+	Newest  = 2
+)
+
+// Format says which version wrote a store.
+type Format struct {
+	Extensible
+	Version int `json:"version"`
+	// Cluster is the id of a cluster's catalog.
+	Cluster string `json:"cluster,omitempty"`
+}
+
+// CheckVersion refuses a version that this release cannot read.
+func CheckVersion(what string, version int) error {
+	if version > Newest {
+		return volume.Errorf(volume.ErrUnsupported,
+			"%s has format %d, and this Berth reads up to format %d: use the newer Berth that wrote it", what, version, Newest)
+	}
+	return nil
+}
+
+// Feature names something that a release must understand to act on a record.
+type Feature string
+
+// SnapshotParameters must be sent in every repeat of a snapshot's call.
+const SnapshotParameters Feature = "snapshot-parameters"
+
+var features = []Feature{SnapshotParameters}
+
+// Extensible is embedded in the records that a later release may add to.
+type Extensible struct {
+	Features []Feature `json:"features,omitempty"`
+	// If the record had unknown fields, stored is its JSON and known is the same without them.
+	stored, known []byte
+}
+
+type extensible interface{ extension() *Extensible }
+
+func (e *Extensible) extension() *Extensible { return e }
+
+// carryUnknown adds to next the members, at any depth, that stored has and known lacks.
+func carryUnknown(stored, known, next json.RawMessage) json.RawMessage {
+	var was, understood, now map[string]json.RawMessage
+	if cmp.Or(json.Unmarshal(stored, &was), json.Unmarshal(known, &understood), json.Unmarshal(next, &now)) != nil || now == nil {
+		return next
+	}
+	for name, value := range was {
+		if understood[name] == nil && now[name] == nil {
+			now[name] = value
+		} else if understood[name] != nil && now[name] != nil {
+			now[name] = carryUnknown(value, understood[name], now[name])
+		}
+	}
+	return marshal(now)
+}
+
+// ErrNewer matches a record that only a later release can act on.
+var ErrNewer = volume.Errorf(volume.ErrUnsupported, "record of a later release")
+
+func checkKnown[T comparable](what string, value T, known ...T) error {
+	if slices.Contains(known, value) {
+		return nil
+	}
+	return volume.Errorf(ErrNewer, "its record has the %s %#v, which this Berth does not know, so it is left alone: use the newer Berth that wrote it", what, value)
+}
+
+func (e *Extensible) checkFeatures() (err error) {
+	for _, feature := range e.Features {
+		err = cmp.Or(err, checkKnown("feature", feature, features...))
+	}
+	return err
+}
+
+// CheckKnown returns [ErrNewer] unless this release understands the record.
+func (v *Volume) CheckKnown() error {
+	return cmp.Or(v.checkFeatures(), checkKnown("phase", v.Phase, Creating, Ready, Deleting),
+		checkKnown("contents", v.Contents, Blank, Formatting, Formatted, Wiping))
+}
+
+// CheckKnown is as [Volume.CheckKnown].
+func (s *Snapshot) CheckKnown() error {
+	return cmp.Or(s.checkFeatures(), checkKnown("phase", s.Phase, Creating, Ready, Deleting))
+}
+
+// CheckKnown is as [Volume.CheckKnown].
+func (n *Node) CheckKnown() error {
+	return cmp.Or(n.checkFeatures(), n.Volume.CheckKnown(), checkKnown("rung", max(n.Top, n.Sure), Ground, Owned, Attached, Connected, Mounted))
+}
+
+// CheckKnown is as [Volume.CheckKnown].
+func (c *Claim) CheckKnown() error {
+	return cmp.Or(c.checkFeatures(), checkKnown("lifetime", c.Until, "", UntilReboot, UntilExit))
+}

@@ -1,0 +1,184 @@
+package manager
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"strings"
+
+	"github.com/berth-volumes/berth/pkg/internal/kv"
+	"github.com/berth-volumes/berth/pkg/manager/internal/ladder"
+	"github.com/berth-volumes/berth/pkg/manager/internal/ops"
+	"github.com/berth-volumes/berth/pkg/manager/internal/record"
+	"github.com/berth-volumes/berth/pkg/volume"
+)
+
+// change is [call] for work whose result is the volume that it has changed.
+func (m *Manager) change(ctx context.Context, operation, name string, work func(context.Context) (ops.Result, error)) (Volume, error) {
+	out, warnings, err := call(ctx, m, operation, name, func(ctx context.Context) (Volume, error) {
+		result, err := work(ctx)
+		if err != nil {
+			return Volume{}, err
+		}
+		f, err := m.view.gather(ctx, name, &result.Volume, false)
+		out := m.view.render(f)
+		out.Existed, out.Unchanged = result.Existed, result.Unchanged
+		return out, err
+	})
+	out.Warnings = warnings
+	return out, err
+}
+
+// Provision makes a volume, empty or as a copy of a snapshot or another volume.
+// The same request again succeeds with [Volume.Existed] set, and another one for the
+// same name is [volume.ErrConflict]. What a failed call made is deleted, at once or
+// later; but a copy that the backend has accepted goes on after the caller has left.
+func (m *Manager) Provision(ctx context.Context, request ProvisionRequest) (Volume, error) {
+	return m.change(ctx, "Provision", request.Name, func(ctx context.Context) (ops.Result, error) {
+		return m.ops.Create(ctx, request.Name, ops.CreateRequest{Adopt: request.Adopt, CheckBackend: request.CheckBackend, Request: record.Request{
+			Class: request.Class, Plugin: request.Plugin, Size: request.Size, Spec: request.Spec,
+			Defaults: request.defaults(), FromSnapshot: request.FromSnapshot, Clone: request.Clone,
+		}})
+	})
+}
+
+// Import validates an existing backend volume and gives it a name. The same
+// request again succeeds. Unless the request allows it, the volume is never
+// formatted and never deleted.
+func (m *Manager) Import(ctx context.Context, request ImportRequest) (Volume, error) {
+	return m.change(ctx, "Import", request.Name, func(ctx context.Context) (ops.Result, error) {
+		return ladder.With(ctx, m.ladder, request.Name, func(ctx context.Context, v *ladder.Volume) (ops.Result, error) {
+			return ops.Import(ctx, v, request.toOps(false))
+		})
+	})
+}
+
+func (r *ImportRequest) toOps(inline bool) ops.ImportRequest {
+	return ops.ImportRequest{
+		Request: record.Request{Class: r.Class, Plugin: r.Plugin, Spec: r.Spec, Defaults: r.defaults(), Handle: r.Handle, Own: r.Own, FormatIfBlank: r.FormatIfBlank},
+		Known:   volume.Volume{Size: r.Size, Context: r.Context, Topology: r.Topology}, Inline: inline, DryRun: r.DryRun, NoValidate: r.NoValidate,
+	}
+}
+
+// Update changes the settings of a volume that no node holds. They take effect
+// at its next mount.
+func (m *Manager) Update(ctx context.Context, request UpdateRequest) (Volume, error) {
+	return m.change(ctx, "Update", request.Volume, func(ctx context.Context) (ops.Result, error) {
+		return m.ops.Update(ctx, request.Volume, func(spec *volume.Spec) {
+			if spec.Access = cmp.Or(request.Access, spec.Access); request.MountOptions != nil {
+				spec.MountOptions = *request.MountOptions
+			}
+			spec.Secrets = *cmp.Or(request.Secrets, &spec.Secrets)
+		}, request.Context)
+	})
+}
+
+// Expand grows a volume, in use or not, and never shrinks one. It succeeds only
+// once the device and the filesystem have the size. Growth that has begun is
+// finished by a repeat, by Recover or by Run, unless it is cancelled. If another
+// node holds the volume, that node's agent does the work and Expand waits for it.
+func (m *Manager) Expand(ctx context.Context, request ExpandRequest) (Volume, error) {
+	return m.change(ctx, "Expand", request.Volume, func(ctx context.Context) (ops.Result, error) {
+		return m.ops.Expand(ctx, request.Volume, request.Size)
+	})
+}
+
+// Wipe erases all contents of a volume that has no claims, whether or not Berth
+// owns it. The next mount formats it.
+func (m *Manager) Wipe(ctx context.Context, request WipeRequest) (Volume, error) {
+	return m.change(ctx, "Wipe", request.Volume, func(ctx context.Context) (ops.Result, error) { return m.ops.Wipe(ctx, request.Volume) })
+}
+
+// Repair checks a volume's filesystem and fixes what it safely can. The volume
+// must not be mounted; claims that wait to be restored are mounted afterwards.
+func (m *Manager) Repair(ctx context.Context, request RepairRequest) (RepairResult, error) {
+	result, _, err := call(ctx, m, "Repair", request.Volume, func(ctx context.Context) (ops.Result, error) { return m.ops.Repair(ctx, request.Volume) })
+	return RepairResult{Report: result.Report}, err
+}
+
+// Detach takes a volume from a node. Another node is fenced first, and cleans up
+// when it next recovers; this node releases its claims. A node that does not
+// hold the volume is a success.
+func (m *Manager) Detach(ctx context.Context, request DetachRequest) (Volume, error) {
+	return m.change(ctx, "Detach", request.Volume, func(ctx context.Context) (ops.Result, error) {
+		return ladder.With(ctx, m.ladder, request.Volume, func(ctx context.Context, v *ladder.Volume) (ops.Result, error) {
+			return ops.Result{}, v.Detach(ctx, request.Node, request.Force)
+		})
+	})
+}
+
+// Delete destroys a volume that Berth owns and that no node holds. An unknown
+// name is a success. A volume that the backend refuses to delete stays usable. If the
+// backend cannot be reached it may be left in [StateDeleting], which a repeat,
+// Recover or Run finishes, and Cancel calls off.
+func (m *Manager) Delete(ctx context.Context, request DeleteRequest) (DeleteResult, error) {
+	return deleted(call(ctx, m, "Delete", request.Volume, func(ctx context.Context) (ops.Result, error) {
+		return m.ops.Delete(ctx, request.Volume, request.OnlyIfOurs)
+	}))
+}
+
+func deleted(result ops.Result, _ []string, err error) (DeleteResult, error) {
+	if err != nil {
+		return DeleteResult{}, err
+	}
+	return DeleteResult{Existed: result.Existed, Kept: result.Kept, Handle: result.Handle}, nil
+}
+
+// Forget drops the record of a volume that no node holds, and leaves the
+// backend volume as it is. An unknown name is a success.
+func (m *Manager) Forget(ctx context.Context, request ForgetRequest) (ForgetResult, error) {
+	result, _, err := call(ctx, m, "Forget", request.Volume, func(ctx context.Context) (ops.Forgotten, error) {
+		return m.ops.Forget(ctx, request.Volume, request.Force)
+	})
+	out := ForgetResult{Existed: result.Existed, Abandoned: result.Abandoned}
+	if v := result.Volume; v != nil && v.Handle != "" {
+		out.Handle, out.HadMountOptions = v.Handle, len(v.MountOptions) > 0
+		out.Import = &ImportRequest{
+			Name: v.Name, Plugin: v.Plugin, Handle: v.Handle, Size: v.Size, Context: v.Context, Topology: v.Topology, Own: v.Owned, FormatIfBlank: v.Contents == record.Blank && !v.Block,
+			Options: Options{Spec: volume.Spec{Block: v.Block, FS: v.FS, Access: v.Access, Secrets: v.Secrets}, SubPath: v.Defaults.SubPath, Owner: v.Defaults.Owner, Mode: v.Defaults.Mode},
+		}
+	}
+	return out, err
+}
+
+// Cancel gives up the unfinished operations on a volume and its snapshots, and
+// interrupts one that is running here. With none, it succeeds and changes nothing.
+func (m *Manager) Cancel(ctx context.Context, request CancelRequest) (CancelResult, error) {
+	result, _, err := call(ctx, m, "Cancel", request.Volume, func(ctx context.Context) (ops.Cancelled, error) { return m.ops.Cancel(ctx, request.Volume) })
+	if err != nil {
+		return CancelResult{}, err
+	}
+	out := CancelResult{Cancelled: operationViews(result.Work, false), Left: strings.Join(result.Left, "; ")}
+	if v, err := m.Get(ctx, GetRequest{Volume: request.Volume}); err == nil {
+		out.Volume = &v
+	}
+	return out, nil
+}
+
+// CreateSnapshot takes a snapshot and waits until it can be restored. A mounted
+// filesystem is frozen until the snapshot is cut. The same request again succeeds
+// with [Snapshot.Existed] set, and takes no new one.
+func (m *Manager) CreateSnapshot(ctx context.Context, request CreateSnapshotRequest) (Snapshot, error) {
+	result, _, err := call(ctx, m, "CreateSnapshot", request.Volume, func(ctx context.Context) (ops.Result, error) {
+		return m.ops.CreateSnapshot(ctx, ops.SnapshotRequest(request))
+	})
+	if err != nil {
+		return Snapshot{}, err
+	}
+	out := snapshotView(&result.Snapshot)
+	out.Existed = result.Existed
+	return out, nil
+}
+
+// DeleteSnapshot destroys a snapshot. An unknown name is a success.
+func (m *Manager) DeleteSnapshot(ctx context.Context, request DeleteSnapshotRequest) (DeleteResult, error) {
+	s, err := m.store.Catalog.Snapshot(ctx, request.Name)
+	if request.Forget && errors.Is(err, record.ErrDamaged) {
+		return DeleteResult{Existed: true, Kept: true}, m.store.Catalog.Save(ctx, "snapshot-deleted", "", kv.Delete(record.Snapshots+request.Name))
+	} else if s == nil || err != nil {
+		return DeleteResult{}, err
+	}
+	return deleted(call(ctx, m, "DeleteSnapshot", s.Source.Name, func(ctx context.Context) (ops.Result, error) {
+		return m.ops.DeleteSnapshot(ctx, s, request.Forget)
+	}))
+}
