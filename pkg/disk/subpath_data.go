@@ -32,8 +32,8 @@ func checkHidesNoData(src *source, req volume.SetUpRequest) error {
 		return failed(err, "read the volume")
 	}
 	return volume.Errorf(volume.ErrConflict,
-		`sub-path %q does not exist, and the volume's data is elsewhere (%s): %v to give it the sub-path that holds the data, or "." for its root; to start empty, name the sub-path in the claim itself`,
-		req.SubPath, listNames(names), volume.Remedy{Action: volume.DoUpdate, Volume: req.Volume.Name})
+		`sub-path %q does not exist, and the volume's data is elsewhere (%s): give the claim the sub-path that holds the data, or "." for the volume's root; to start empty, give it this one`,
+		req.SubPath, listNames(names))
 }
 
 // dataBeside names the entries of dir that are files or have some under them.

@@ -24,6 +24,7 @@ var notRunHere = []struct{ page, has, why string }{
 	{"docs/cinder.md", "", "test/backend/cinder has its backend"},
 	{"docs/csi.md", "", "its drivers cannot be installed here; test/backend/csi has stand-ins for them"},
 	{"docs/docker.md", "", "test/backend/containers has the engines"},
+	{"docs/nomad.md", "", "test/backend/nomad has the nomad command"},
 	{"docs/systemd.md", "", "test/backend/packaging has systemd"},
 }
 
