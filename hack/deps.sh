@@ -51,6 +51,13 @@ for group in "$@"; do
 		present "$entry" || [[ " ${missing[*]} " == *" ${entry#*:} "* ]] || missing+=("${entry#*:}")
 	done
 done
+
+# Debian has no Nomad. Without micromamba, the tests of its command skip.
+nomad=$(dirname "$0")/../.cache/nomad
+if [[ " $* " == *" nomad "* && ! -x $nomad/bin/nomad ]] && ! present nomad:nomad && present micromamba:micromamba; then
+	echo "deps: installing nomad from conda-forge in .cache/nomad" >&2
+	micromamba create -q -y -p "$(realpath -m "$nomad")" -c conda-forge nomad=1.11.3 >/dev/null
+fi
 ((${#missing[@]})) || exit 0
 
 command -v apt-get >/dev/null || die "install your system's equivalent of these Debian packages: ${missing[*]}"

@@ -45,7 +45,7 @@ func (s *server) addVolumes(w http.ResponseWriter, r *http.Request, add func(con
 		}
 	}
 	for i, spec := range request.Volumes {
-		v, err := s.add(r.Context(), spec.ID, spec.Secrets, func(refs volume.SecretRefs) (manager.Volume, error) {
+		v, err := s.add(r.Context(), nameOf(spec.ID), spec.Secrets, func(refs volume.SecretRefs) (manager.Volume, error) {
 			options[i].Secrets = refs
 			return add(r.Context(), spec, options[i])
 		})
@@ -53,7 +53,7 @@ func (s *server) addVolumes(w http.ResponseWriter, r *http.Request, add func(con
 			return reply, err
 		}
 		if most := spec.RequestedCapacityMax; most > 0 && v.Size > most {
-			reply.Warnings += fmt.Sprintf("volume %s has %d bytes, which is more than capacity_max\n", v.Name, v.Size)
+			reply.Warnings += fmt.Sprintf("volume %s has %d bytes, which is more than capacity_max\n", spec.ID, v.Size)
 		}
 		plugins, _ := s.plugins(r.Context(), v.Plugin) // the volume is made, whatever the plugin's health
 		reply.Volumes = append(reply.Volumes, describe(v, plugins[v.Plugin]))
@@ -63,7 +63,7 @@ func (s *server) addVolumes(w http.ResponseWriter, r *http.Request, add func(con
 
 func (s *server) provision(ctx context.Context, spec volumeSpec, options manager.Options) (manager.Volume, error) {
 	request := manager.ProvisionRequest{
-		Name:    spec.ID,
+		Name:    nameOf(spec.ID),
 		Plugin:  spec.PluginID,
 		Size:    cmp.Or(spec.RequestedCapacityMin, spec.RequestedCapacityMax),
 		Options: options,
@@ -113,7 +113,7 @@ func (s *server) adopt(ctx context.Context, spec volumeSpec, options manager.Opt
 		places = spec.RequestedTopologies.Required
 	}
 	request := manager.ImportRequest{
-		Name:          spec.ID,
+		Name:          nameOf(spec.ID),
 		Plugin:        spec.PluginID,
 		Handle:        spec.ExternalID,
 		Options:       options,

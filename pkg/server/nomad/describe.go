@@ -19,7 +19,7 @@ func describe(v manager.Volume, plugin manager.Plugin) volumeInfo {
 	counts := count(plugin)
 	info := volumeInfo{
 		volumeStub: volumeStub{
-			ID: v.Name, Name: v.Name, Namespace: namespace,
+			ID: idOf(v.Name), Name: idOf(v.Name), Namespace: namespace,
 			ExternalID:     v.Handle,
 			AccessMode:     mode.AccessMode,
 			AttachmentMode: mode.AttachmentMode,
@@ -36,7 +36,7 @@ func describe(v manager.Volume, plugin manager.Plugin) volumeInfo {
 		Parameters:            v.Parameters,
 		Context:               v.Context,
 		RequestedCapabilities: []capability{mode},
-		CloneID:               v.Clone,
+		CloneID:               idOf(v.Clone),
 		SnapshotID:            v.FromSnapshot,
 		ReadAllocs:            map[string]*struct{}{},
 		WriteAllocs:           map[string]*struct{}{},

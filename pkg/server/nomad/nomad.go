@@ -9,10 +9,12 @@ import (
 	"net/http"
 	"slices"
 
+	"github.com/moby/locker"
+	"k8s.io/utils/clock"
+
 	"github.com/berth-volumes/berth/pkg/internal/advice"
 	"github.com/berth-volumes/berth/pkg/manager"
 	"github.com/berth-volumes/berth/pkg/server/internal/httpio"
-	"github.com/berth-volumes/berth/pkg/server/internal/keylock"
 	"github.com/berth-volumes/berth/pkg/volume"
 )
 
@@ -35,14 +37,15 @@ type server struct {
 	m       *manager.Manager
 	secrets SecretStore
 	log     *slog.Logger
+	clock   clock.Clock
 	// names makes the requests that may change a volume's secret take turns.
-	names   keylock.Set
+	names   *locker.Locker
 	indexes indexes
 }
 
 // New returns Nomad's routes over m. The caller must see to authentication.
 func New(m *manager.Manager, config Config) http.Handler {
-	s := &server{m: m, secrets: config.Secrets, log: cmp.Or(config.Log, slog.New(slog.DiscardHandler))}
+	s := &server{m: m, secrets: config.Secrets, clock: clock.RealClock{}, names: locker.New(), log: cmp.Or(config.Log, slog.New(slog.DiscardHandler))}
 	register, create, snapshot := s.write(s.register), s.write(s.create), s.write(s.createSnapshots)
 	mux := http.NewServeMux()
 	for path, route := range map[string]methods{
@@ -53,13 +56,14 @@ func New(m *manager.Manager, config Config) http.Handler {
 		"volume/csi/{id}/detach": {"DELETE": s.write(s.detach)},
 		"volumes/external":       {"GET": s.read(s.listExternal)},
 		"volumes/snapshot":       {"GET": s.read(s.listSnapshots), "PUT": snapshot, "POST": snapshot, "DELETE": s.write(s.deleteSnapshot)},
+		"nodes":                  {"GET": s.read(s.listNodes)},
 		"plugins":                {"GET": s.read(s.listPlugins)},
 		"plugin/csi/{id}":        {"GET": s.read(s.getPlugin)},
 	} {
 		mux.Handle(Prefix+path, route)
 	}
 	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
-		fail(w, volume.Errorf(volume.ErrNotFound, "no route %.80q: of Nomad's API, Berth serves only CSI volumes and plugins", r.URL.Path))
+		fail(w, volume.Errorf(volume.ErrNotFound, "no route %.80q: of Nomad's API, Berth serves only CSI volumes, their plugins and the list of nodes", r.URL.Path))
 	})
 	return mux
 }

@@ -43,7 +43,7 @@ func (s *server) read(query func(*http.Request) (answer, error)) func(http.Respo
 		}
 		params.Del("index")
 		params.Del("wait")
-		for deadline := time.Now().Add(wait); ; {
+		for deadline := s.clock.Now().Add(wait); ; {
 			found, err := query(r)
 			if err != nil {
 				return err
@@ -52,10 +52,10 @@ func (s *server) read(query func(*http.Request) (answer, error)) func(http.Respo
 			if err != nil {
 				return err
 			}
-			index := s.indexes.of(r.URL.Path+"?"+params.Encode(), body)
-			if left := time.Until(deadline); index <= seen && left > 0 {
+			index := s.indexes.of(r.URL.Path+"?"+params.Encode(), body, s.clock.Now())
+			if left := deadline.Sub(s.clock.Now()); index <= seen && left > 0 {
 				select {
-				case <-time.After(min(pollInterval, left)):
+				case <-s.clock.After(min(pollInterval, left)):
 					continue
 				case <-r.Context().Done():
 				}
@@ -80,7 +80,7 @@ func (s *server) write(change func(http.ResponseWriter, *http.Request) (writeRep
 		if err != nil {
 			return err
 		}
-		w.Header().Set("X-Nomad-Index", strconv.FormatUint(indexAt(time.Now()), 10))
+		w.Header().Set("X-Nomad-Index", strconv.FormatUint(indexAt(s.clock.Now()), 10))
 		httpio.Reply(w, http.StatusOK, reply)
 		return nil
 	}
@@ -109,7 +109,7 @@ type indexed struct {
 	index uint64
 }
 
-func (x *indexes) of(query string, reply []byte) uint64 {
+func (x *indexes) of(query string, reply []byte, now time.Time) uint64 {
 	key, hash := sha256.Sum256([]byte(query)), sha256.Sum256(reply)
 	x.mu.Lock()
 	defer x.mu.Unlock()
@@ -119,7 +119,7 @@ func (x *indexes) of(query string, reply []byte) uint64 {
 	if x.replies == nil || len(x.replies) >= maxQueries {
 		x.replies = map[[sha256.Size]byte]indexed{} // waiters wake early, which Nomad allows
 	}
-	x.last = max(x.last+1, indexAt(time.Now()))
+	x.last = max(x.last+1, indexAt(now))
 	x.replies[key] = indexed{hash, x.last}
 	return x.last
 }

@@ -44,11 +44,7 @@ func (s *server) add(ctx context.Context, name string, secret volume.Secret, rec
 	if s.secrets == nil {
 		return manager.Volume{}, volume.Errorf(volume.ErrUnsupported, "volume %s: there is no secret store for its secrets: configure one", name)
 	}
-	unlock, err := s.names.Lock(ctx, name)
-	if err != nil {
-		return manager.Volume{}, err
-	}
-	defer unlock()
+	defer s.lock(name)()
 
 	existing, err := s.volume(ctx, name)
 	if err != nil && !errors.Is(err, volume.ErrNotFound) {
@@ -114,13 +110,14 @@ func (s *server) release(ctx context.Context, ref string) {
 	if s.secrets == nil || !isInline(ref) {
 		return
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), tidyTimeout)
-	defer cancel()
-	// If the lock is not to be had, a new volume of the name is taking ref over.
-	if unlock, err := s.names.Lock(ctx, path.Base(ref)); err == nil {
-		defer unlock()
-		s.removeUnused(ctx, ref)
-	}
+	defer s.lock(path.Base(ref))()
+	s.removeUnused(ctx, ref)
+}
+
+// lock waits until no other request may change the volume's secret.
+func (s *server) lock(name string) (unlock func()) {
+	s.names.Lock(name)
+	return func() { _ = s.names.Unlock(name) } // fails only for a name that is not locked
 }
 
 // removeUnused is release for a caller that has the name's lock.

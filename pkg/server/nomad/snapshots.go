@@ -49,7 +49,7 @@ func (s *server) createSnapshot(ctx context.Context, spec snapshotSpec) (snapsho
 		return snapshotInfo{}, volume.Errorf(volume.ErrInvalid, "volume %s belongs to plugin %s, not %.80q", source.Name, source.Plugin, spec.PluginID)
 	}
 	if spec.Name == "" {
-		spec.Name = fmt.Sprintf("%.200s-%s", source.Name, time.Now().UTC().Format("20060102-150405.000"))
+		spec.Name = fmt.Sprintf("%.200s-%s", source.Name, s.clock.Now().UTC().Format("20060102-150405.000"))
 	}
 	made, err := s.m.CreateSnapshot(ctx, manager.CreateSnapshotRequest{Volume: source.Name, Name: spec.Name})
 	return describeSnapshot(made, source), err
@@ -113,7 +113,7 @@ func describeSnapshot(snapshot manager.Snapshot, source manager.Volume) snapshot
 	info := snapshotInfo{
 		ID: snapshot.Name, Name: snapshot.Name,
 		PluginID:       snapshot.Plugin,
-		SourceVolumeID: snapshot.Volume,
+		SourceVolumeID: idOf(snapshot.Volume),
 		SizeBytes:      snapshot.Size,
 		CreateTime:     unixNano(snapshot.Created) / int64(time.Second),
 		IsReady:        snapshot.State == manager.StateCreated,

@@ -9,7 +9,7 @@ import (
 
 // options checks the spec and translates what create and register share.
 func (spec volumeSpec) options() (manager.Options, error) {
-	if err := volume.CheckName("volume", spec.ID); err != nil {
+	if err := checkID(spec.ID); err != nil {
 		return manager.Options{}, err
 	}
 	if err := checkNamespace(spec.Namespace); err != nil {

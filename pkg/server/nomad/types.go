@@ -173,6 +173,11 @@ type controllerInfo struct {
 	SupportsExpand               bool
 }
 
+type nodeStub struct {
+	ID, Name                      string
+	Status, SchedulingEligibility string
+}
+
 type nodeInfo struct {
 	ID                 string
 	MaxVolumes         int

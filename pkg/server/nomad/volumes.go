@@ -23,10 +23,10 @@ func (s *server) listVolumes(r *http.Request) (answer, error) {
 	}
 	plugin, node := params.Get("plugin_id"), params.Get("node_id")
 	volumes, next, err := page(params, slices.DeleteFunc(all.Volumes, func(v manager.Volume) bool {
-		return !strings.HasPrefix(v.Name, params.Get("prefix")) ||
+		return !strings.HasPrefix(idOf(v.Name), params.Get("prefix")) ||
 			plugin != "" && v.Plugin != plugin ||
 			node != "" && !slices.Contains(holders(v), node)
-	}), func(v manager.Volume) string { return v.Name })
+	}), func(v manager.Volume) string { return idOf(v.Name) })
 	if err != nil || len(volumes) == 0 {
 		return answer{body: stubs}, err
 	}
@@ -81,7 +81,7 @@ func (s *server) listExternal(r *http.Request) (answer, error) {
 			ExternalID:               b.Handle,
 			CapacityBytes:            b.Size,
 			VolumeContext:            b.Context,
-			CloneID:                  v.Clone,
+			CloneID:                  idOf(v.Clone),
 			SnapshotID:               v.FromSnapshot,
 			PublishedExternalNodeIDs: holders(v),
 			IsAbnormal:               abnormal(v.State),
@@ -97,7 +97,7 @@ func (s *server) deregister(_ http.ResponseWriter, r *http.Request) (writeReply,
 	if err != nil {
 		return writeReply{}, err
 	}
-	name := r.PathValue("id")
+	name := nameOf(r.PathValue("id"))
 	return writeReply{}, s.remove(r.Context(), name, func() error {
 		result, err := s.m.Forget(r.Context(), manager.ForgetRequest{Volume: name, Force: force})
 		if len(result.Abandoned) > 0 { // Nomad's client reads no reply here
@@ -134,28 +134,28 @@ func (s *server) detach(_ http.ResponseWriter, r *http.Request) (writeReply, err
 	return writeReply{}, err
 }
 
-// volume finds a volume by its Nomad ID, which is its name.
+// volume finds a volume by its Nomad ID, or by its name.
 func (s *server) volume(ctx context.Context, id string) (manager.Volume, error) {
-	if volume.CheckName("volume", id) != nil {
+	if volume.CheckName("volume", nameOf(id)) != nil {
 		return manager.Volume{}, volume.Errorf(volume.ErrNotFound, "volume %.80q not found", id)
 	}
-	return s.m.Get(ctx, manager.GetRequest{Volume: id})
+	return s.m.Get(ctx, manager.GetRequest{Volume: nameOf(id)})
 }
 
 // volumeName reads an id where Nomad's users give either a volume's ID or its
-// ExternalID. Anything unknown is returned as it is.
+// ExternalID. Anything unknown is taken for an ID.
 func (s *server) volumeName(ctx context.Context, plugin, id string) (string, error) {
 	all, err := s.m.List(ctx, manager.ListRequest{Plugin: plugin})
 	if err != nil {
 		return "", err
 	}
-	switch found := slices.DeleteFunc(all.Volumes, func(v manager.Volume) bool { return v.Name != id && v.Handle != id }); len(found) {
+	switch found := slices.DeleteFunc(all.Volumes, func(v manager.Volume) bool { return v.Name != nameOf(id) && v.Handle != id }); len(found) {
 	case 0:
-		return id, nil
+		return nameOf(id), nil
 	case 1:
 		return found[0].Name, nil
 	default:
-		return "", volume.Errorf(volume.ErrConflict, "%q is the ID or the external ID of both %s and %s: give the volume's other one, or use the berth command", id, found[0].Name, found[1].Name)
+		return "", volume.Errorf(volume.ErrConflict, "%q is the ID or the external ID of both %s and %s: give the volume's other one, or use the berth command", id, idOf(found[0].Name), idOf(found[1].Name))
 	}
 }
 

@@ -1,6 +1,7 @@
 //go:build backends
 
-// Package nomad tests Nomad's routes on two agents that share a real etcd.
+// Package nomad tests Nomad's routes with the real nomad command, and on agents
+// that share a real etcd.
 package nomad
 
 import (
@@ -28,12 +29,20 @@ var check = berthcmd.Check
 
 func TestMain(m *testing.M) { os.Exit(rig.Run(m.Run, agentproc.FetchModules)) }
 
-func TestHoldsAndCountsAcrossNodes(t *testing.T) {
+// startCluster starts an agent for each name, on one CSI backend.
+func startCluster(t *testing.T, names ...string) (agents []*agentproc.Agent, _ *csitest.Backend) {
 	etcd := rig.StartEtcd(t, rig.EtcdConfig{})
 	backend := csitest.New(t, csitest.Options{Trusting: true})
 	controller := backend.StartController().Endpoint
-	a := agentproc.New(t, fmt.Sprintf(config, "a", backend.StartNode("a").Endpoint, controller, etcd.URL))
-	b := agentproc.New(t, fmt.Sprintf(config, "b", backend.StartNode("b").Endpoint, controller, etcd.URL))
+	for _, name := range names {
+		agents = append(agents, agentproc.New(t, fmt.Sprintf(config, name, backend.StartNode(name).Endpoint, controller, etcd.URL)))
+	}
+	return agents, backend
+}
+
+func TestHoldsAndCountsAcrossNodes(t *testing.T) {
+	agents, backend := startCluster(t, "a", "b")
+	a, b := agents[0], agents[1]
 	c, err := nomad.NewClient(&nomad.Config{Address: "unix://" + a.Socket})
 	check(t, err)
 	volumes := c.CSIVolumes()
