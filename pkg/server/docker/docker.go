@@ -6,10 +6,12 @@ import (
 	"context"
 	"net/http"
 
+	"github.com/moby/locker"
+	"k8s.io/utils/clock"
+
 	"github.com/berth-volumes/berth/pkg/internal/advice"
 	"github.com/berth-volumes/berth/pkg/manager"
 	"github.com/berth-volumes/berth/pkg/server/internal/httpio"
-	"github.com/berth-volumes/berth/pkg/server/internal/keylock"
 	"github.com/berth-volumes/berth/pkg/volume"
 )
 
@@ -34,15 +36,28 @@ type reply struct {
 type capabilities struct{ Scope string }
 
 type driver struct {
-	m *manager.Manager
-	// mounts makes the calls that count one mount ID's claims take turns.
-	mounts keylock.Set
+	m     *manager.Manager
+	clock clock.WithDelayedExecution
+	// turns makes the calls that change one volume take turns. That keeps the
+	// count of mounts, and joins an engine's retry to the call that it gave up on.
+	turns     *locker.Locker
+	unchecked unchecked
+	sweeper   *sweeper
 }
 
 // New returns the volume driver over m. Serve it on a socket that only root
 // can use, such as /run/docker/plugins/berth.sock: its name is the driver's.
-func New(m *manager.Manager) http.Handler {
-	d := &driver{m: m}
+//
+// Work outlasts the request that began it. While engines have claims, the driver
+// also looks for those that a crashed Docker left. Closing m ends both.
+//
+// The protocol has no place for warnings, so they go to the server's ErrorLog.
+func New(m *manager.Manager) http.Handler { return newHandler(m, clock.RealClock{}, liveProcesses{}) }
+
+func newHandler(m *manager.Manager, timers clock.WithDelayedExecution, node processes) http.Handler {
+	d := &driver{m: m, clock: timers, turns: locker.New()}
+	d.sweeper = &sweeper{m: m, clock: timers, node: node, lock: d.lock}
+	d.sweeper.start()
 	return routes{
 		"/Plugin.Activate":           always(reply{Implements: []string{"VolumeDriver"}}),
 		"/VolumeDriver.Capabilities": always(reply{Capabilities: capabilities{Scope: "local"}}),
@@ -53,6 +68,22 @@ func New(m *manager.Manager) http.Handler {
 		"/VolumeDriver.Path":         d.path,
 		"/VolumeDriver.Mount":        d.mount,
 		"/VolumeDriver.Unmount":      d.unmount,
+	}
+}
+
+// lock waits for the volume's turn.
+func (d *driver) lock(name string) (unlock func()) {
+	d.turns.Lock(name)
+	return func() { _ = d.turns.Unlock(name) } // fails only for a name that is not locked
+}
+
+// warn logs the manager's warnings about a volume, if the request's server has a log.
+func warn(ctx context.Context, name string, warnings ...string) {
+	server, _ := ctx.Value(http.ServerContextKey).(*http.Server)
+	for _, warning := range warnings {
+		if warning != "" && server != nil && server.ErrorLog != nil {
+			server.ErrorLog.Printf("volume %s: %s", name, warning)
+		}
 	}
 }
 

@@ -33,11 +33,16 @@ func start(t *testing.T, backend *memplugin.Plugin, config manager.Config) engin
 	return engine{t, m, New(m)}
 }
 
-func (e engine) try(call string, req request) (answer reply) {
+func (e engine) try(call string, req request) reply {
+	e.Helper()
+	return e.send(e.Context(), call, req)
+}
+
+func (e engine) send(ctx context.Context, call string, req request) (answer reply) {
 	e.Helper()
 	body, _ := json.Marshal(req)
 	recorder := httptest.NewRecorder()
-	e.handler.ServeHTTP(recorder, httptest.NewRequest(http.MethodPost, "/VolumeDriver."+call, bytes.NewReader(body)))
+	e.handler.ServeHTTP(recorder, httptest.NewRequestWithContext(ctx, http.MethodPost, "/VolumeDriver."+call, bytes.NewReader(body)))
 	if err := json.Unmarshal(recorder.Body.Bytes(), &answer); err != nil || (recorder.Code == http.StatusOK) != (answer.Err == "") {
 		e.Errorf("%s: %d %s", call, recorder.Code, recorder.Body)
 	}

@@ -3,7 +3,6 @@ package docker
 import (
 	"context"
 	"errors"
-	"strings"
 	"time"
 
 	"github.com/berth-volumes/berth/pkg/manager"
@@ -31,6 +30,11 @@ type status struct {
 }
 
 func (d *driver) create(ctx context.Context, req request) (reply, error) {
+	defer d.lock(req.Name)()
+	if err := ctx.Err(); err != nil {
+		return reply{}, err
+	}
+	ctx = context.WithoutCancel(ctx) // a long copy outlasts the engine's patience
 	if len(req.Opts) == 0 {
 		// A bare name asks only that the volume exist, however it was made.
 		if _, err := d.m.Get(ctx, manager.GetRequest{Volume: req.Name}); !errors.Is(err, volume.ErrNotFound) {
@@ -47,9 +51,21 @@ func (d *driver) create(ctx context.Context, req request) (reply, error) {
 }
 
 func (d *driver) remove(ctx context.Context, req request) (reply, error) {
+	if err := volume.CheckName("volume", req.Name); err != nil {
+		return reply{}, err
+	}
+	defer d.lock(req.Name)()
+	if err := ctx.Err(); err != nil {
+		return reply{}, err
+	}
+	ctx = context.WithoutCancel(ctx)
+	// The claims that no container has need not wait for the sweeper.
+	d.stopWaiting(ctx, req.Name)
+	d.sweeper.release(ctx, req.Name)
 	v, err := d.m.Get(ctx, manager.GetRequest{Volume: req.Name})
 	switch {
 	case errors.Is(err, volume.ErrNotFound):
+		d.unchecked.drop(req.Name)
 		err = nil
 	case err != nil:
 	case v.Owned, v.State == manager.StateDamaged: // a damaged record is not dropped unseen
@@ -58,12 +74,6 @@ func (d *driver) remove(ctx context.Context, req request) (reply, error) {
 		_, err = d.m.Forget(ctx, manager.ForgetRequest{Volume: req.Name})
 	}
 	return reply{}, err
-}
-
-func (d *driver) get(ctx context.Context, req request) (reply, error) {
-	v, err := d.m.Get(ctx, manager.GetRequest{Volume: req.Name})
-	info := d.describe(v)
-	return reply{Volume: &info}, err
 }
 
 func (d *driver) path(ctx context.Context, req request) (reply, error) {
@@ -91,7 +101,7 @@ func (d *driver) describe(v manager.Volume) volumeInfo {
 		info.CreatedAt = v.Created.Format(time.RFC3339)
 	}
 	for _, claim := range v.Claims {
-		if d.live(claim) && strings.HasPrefix(claim.Workload, workloadPrefix) && claim.Name == claimName(1) {
+		if claim.Node == d.m.Node() && forEngine(claim) && claim.Name == claimName(1) && claim.Workload != retryWorkload {
 			info.Mountpoint = claim.Path
 			break
 		}

@@ -12,6 +12,7 @@ import (
 	"github.com/berth-volumes/berth/pkg/manager"
 	"github.com/berth-volumes/berth/pkg/volume"
 	"github.com/berth-volumes/berth/test/internal/agentproc"
+	"github.com/berth-volumes/berth/test/internal/berthcmd"
 	"github.com/berth-volumes/berth/test/internal/csitest"
 	"github.com/berth-volumes/berth/test/internal/testenv"
 )
@@ -49,11 +50,13 @@ func TestDocker(t *testing.T) {
 		n.do("volume", "rm", "fresh")
 	})
 	n.step("compose", node.compose)
+	n.step("crash of the daemon", node.daemonCrash)
 }
 
 func TestPodman(t *testing.T) {
 	n := newNode(t, startPodman)
 	n.common()
+	n.step("retry joins a slow mount", node.slowMount)
 	n.step("two stores share the mount id", func(n node) {
 		other := startPodman(n.t)
 		n.do("volume", "create", "--driver=berth", "shared")
@@ -121,7 +124,7 @@ func (n node) acrossKill() {
 func (n node) options() {
 	n.refused("20Gi", "volume", "create", "--driver=berth", "-o", "size=20", "pg")
 	n.refused("no such option", "volume", "create", "--driver=berth", "-o", "colour=red", "pg")
-	n.do("volume", "create", "--driver=berth", "-o", "size=32Mi", "-o", "fs=ext4", "-o", "mount-option=noatime,commit=77",
+	n.do("volume", "create", "--driver=berth", "-o", "size=32Mi", "-o", "fstype=ext4", "-o", "mount-option=noatime,commit=77",
 		"-o", "sub-path=pgdata", "-o", "owner=70:70", "-o", "mode=700", "pg")
 	got := n.run("pg", "stat -c '%u:%g %a' /data; cat /proc/self/mountinfo", "--user=70:70")
 	if !strings.HasPrefix(got, "70:70 700\n") || !strings.Contains(got, " /pgdata /data ") || !strings.Contains(got, "commit=77") || n.show("pg").Size != 32<<20 {
@@ -149,7 +152,7 @@ func (n node) imported() {
 	mount, err := n.agent.SetUp(n.t.Context(), manager.SetUpRequest{Volume: "old", Workload: "host"})
 	check(n.t, err)
 	check(n.t, os.WriteFile(mount.Path+"/file", []byte("from the host"), 0o600))
-	if n.command[0] == "podman" { // which asks a driver only about names that it knows
+	if n.isPodman() { // which asks a driver only about names that it knows
 		n.do("volume", "create", "--driver=berth", "old")
 	}
 	n.want(n.run("old", "cat /data/file"), "from the host")
@@ -221,4 +224,10 @@ func (n node) refused(why string, args ...string) {
 	if _, err := n.try(args...); err == nil || !strings.Contains(err.Error(), why) {
 		n.t.Errorf("%v: got %v, want a refusal with %q", args, err, why)
 	}
+}
+
+// call sends the driver a request as an engine would, and returns the HTTP status.
+func (n node) call(method, name string) int {
+	status, _ := berthcmd.Request(n.t, driverSocket, "POST", "/VolumeDriver."+method, fmt.Sprintf(`{"Name": %q}`, name))
+	return status
 }

@@ -22,11 +22,13 @@ import (
 
 	"github.com/berth-volumes/berth/test/internal/agentproc"
 	"github.com/berth-volumes/berth/test/internal/berthcmd"
+	"github.com/berth-volumes/berth/test/internal/manual"
 	"github.com/berth-volumes/berth/test/internal/rig"
 	"github.com/berth-volumes/berth/test/internal/testenv"
 )
 
 const (
+	page         = "docs/docker.md"
 	image        = "localhost/berth-test"
 	driverSocket = "/run/docker/plugins/berth.sock"
 	// systemPath finds the distribution's engines, and the clients that go with them.
@@ -70,6 +72,8 @@ type engine struct {
 	command []string
 	// runFlags go with each container.
 	runFlags []string
+	// dockerd is the daemon's process, for Docker.
+	dockerd *os.Process
 }
 
 func newEngine(t *testing.T, tools ...string) *engine {
@@ -83,37 +87,38 @@ func startDocker(t *testing.T) *engine {
 	e := newEngine(t, "dockerd", "docker", "containerd")
 	e.write("containerd.toml", "version = 2\ndisabled_plugins = ['io.containerd.grpc.v1.cri', 'io.containerd.internal.v1.opt']\n")
 	e.daemon("containerd", "--config", e.dir+"/containerd.toml", "--root", e.dir+"/containerd", "--address", e.dir+"/containerd.sock")
-	e.daemon("dockerd", "--host", e.dockerHost(), "--containerd", e.dir+"/containerd.sock",
-		"--data-root", e.dir+"/data", "--exec-root", e.dir+"/exec", "--pidfile", e.dir+"/pid", "--storage-driver=vfs",
-		"--exec-opt", "native.cgroupdriver=cgroupfs", "--cgroup-parent", e.cgroup(),
-		"--iptables=false", "--ip-forward=false", "--ip-masq=false", "--bridge=none")
-	e.command, e.runFlags = []string{"docker", "--host", e.dockerHost()}, []string{"--network=none"}
-	testenv.Eventually(t, "Docker answers", func() bool {
-		_, err := e.try("version")
-		return err == nil
-	})
+	e.startDockerd()
 	e.importImage()
 	return e
 }
 
+func (e *engine) startDockerd() {
+	e.dockerd = e.daemon("dockerd", "--host", e.dockerHost(), "--containerd", e.dir+"/containerd.sock",
+		"--data-root", e.dir+"/data", "--exec-root", e.dir+"/exec", "--pidfile", e.dir+"/pid", "--storage-driver=vfs",
+		"--exec-opt", "native.cgroupdriver=cgroupfs", "--cgroup-parent", e.cgroup(),
+		"--iptables=false", "--ip-forward=false", "--ip-masq=false", "--bridge=none")
+	e.command, e.runFlags = []string{"docker", "--host", e.dockerHost()}, []string{"--network=none"}
+	testenv.Eventually(e.t, "Docker answers", func() bool {
+		_, err := e.try("version")
+		return err == nil
+	})
+}
+
 func startPodman(t *testing.T) *engine {
 	e := newEngine(t, "podman")
-	e.write("containers.conf", fmt.Sprintf(`
-[containers]
-default_ulimits = []
-[engine]
-events_logger = "none"
-volume_plugin_timeout = 120
-[engine.volume_plugins]
-berth = %q
-`, driverSocket))
+	e.write("containers.conf", podmanConfig(t))
 	e.command = []string{"podman", "--root", e.dir + "/data", "--runroot", e.dir + "/run", "--tmpdir", e.dir + "/tmp",
-		"--runtime", "runc", "--storage-driver", "vfs", "--cgroup-manager", "cgroupfs"}
+		"--runtime", "runc", "--storage-driver", "vfs", "--cgroup-manager", "cgroupfs", "--events-backend", "none"}
 	e.runFlags = []string{"--network=none", "--cgroups=no-conmon", "--cgroup-parent", e.cgroup()}
 	e.importImage()
 	return e
 }
 
+func podmanConfig(t *testing.T) string {
+	return manual.Find(t, page, "toml", "volume_plugins").Text + "[containers]\ndefault_ulimits = []\n"
+}
+
+func (e *engine) isPodman() bool     { return e.command[0] == "podman" }
 func (e *engine) dockerHost() string { return "unix://" + e.dir + "/docker.sock" }
 func (e *engine) cgroup() string     { return "/" + filepath.Base(e.dir) }
 
@@ -126,13 +131,13 @@ func (e *engine) write(name, text string) string {
 func (e *engine) prepare(ctx context.Context, argv ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
 	cmd.Dir = e.dir
-	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + e.dir, "CONTAINERS_CONF=" + e.dir + "/containers.conf"}
+	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + e.dir, "DOCKER_HOST=" + e.dockerHost(), "CONTAINERS_CONF=" + e.dir + "/containers.conf"}
 	cmd.WaitDelay = 30 * time.Second
 	return cmd
 }
 
 // daemon runs a server until the test ends.
-func (e *engine) daemon(argv ...string) {
+func (e *engine) daemon(argv ...string) *os.Process {
 	ctx, stop := context.WithCancel(context.Background())
 	var log bytes.Buffer
 	cmd := e.prepare(ctx, argv...)
@@ -146,12 +151,13 @@ func (e *engine) daemon(argv ...string) {
 			e.t.Logf("%s's log ends:\n%s", argv[0], log.Bytes()[max(0, log.Len()-2000):])
 		}
 	})
+	return cmd.Process
 }
 
 // importImage makes an image of busybox alone.
 func (e *engine) importImage() {
 	e.must(e.exec("sh", "-ec", `mkdir -p image/bin; cp "$(command -v busybox)" image/bin
-		for name in sh cat sleep stat; do ln -s busybox image/bin/$name; done; tar -cf image.tar -C image .`))
+		for name in sh cat ls sleep stat; do ln -s busybox image/bin/$name; done; tar -cf image.tar -C image .`))
 	e.do("import", "image.tar", image)
 }
 
@@ -186,7 +192,11 @@ func (e *engine) do(args ...string) string {
 // run runs a script in a new container with a volume at /data.
 func (e *engine) run(volume, script string, flags ...string) string {
 	e.t.Helper()
-	return e.do(slices.Concat([]string{"run", "--rm", "-v", volume + ":/data"}, e.runFlags, flags, []string{image, "sh", "-ec", script})...)
+	return e.do(e.runArgs(volume, script, flags...)...)
+}
+
+func (e *engine) runArgs(volume, script string, flags ...string) []string {
+	return slices.Concat([]string{"run", "--rm", "-v", volume + ":/data"}, e.runFlags, flags, []string{image, "sh", "-ec", script})
 }
 
 // start leaves a container running with a volume at /data, and returns its id.
