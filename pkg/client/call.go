@@ -10,6 +10,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -33,7 +34,7 @@ func call[Result any](ctx context.Context, c *Client, method string, request any
 		return result, c.explain(ctx, err)
 	}
 	if status == http.StatusOK {
-		if err := json.Unmarshal(reply, &result); err != nil {
+		if err := wire.ReadReply(reply, &result); err != nil {
 			return result, fmt.Errorf("the reply from %s is not a Berth agent's: %w", c.address, err)
 		}
 		return result, nil
@@ -42,7 +43,7 @@ func call[Result any](ctx context.Context, c *Client, method string, request any
 	if json.Unmarshal(reply, failure) != nil || failure.Message == "" {
 		return result, c.refused(status, reply)
 	}
-	_ = json.Unmarshal(failure.Result, &result) // most failures have none
+	_ = wire.ReadReply(failure.Result, &result) // most failures have none
 	return result, failure
 }
 
@@ -82,6 +83,11 @@ func (c *Client) post(ctx context.Context, method string, body []byte) (status i
 		return 0, nil, err
 	}
 	defer response.Body.Close()
+	for _, quoted := range response.Header.Values(wire.WarningHeader) {
+		if text, err := strconv.Unquote(quoted); err == nil {
+			volume.Warn(ctx, text)
+		}
+	}
 	reply, err = io.ReadAll(response.Body)
 	return response.StatusCode, reply, err
 }

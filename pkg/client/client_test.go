@@ -155,6 +155,34 @@ func TestKeepsRemediesAndNamesNoCommand(t *testing.T) {
 	}
 }
 
+func TestKeepsWarnings(t *testing.T) {
+	backend := memplugin.New()
+	const text = "café \"x\"\r\nnext"
+	backend.Inject("Provision", func(ctx context.Context) error {
+		volume.Warn(ctx, text)
+		return volume.ErrInvalid
+	})
+	var heard []string
+	ctx := volume.WithWarnings(t.Context(), func(text string) { heard = append(heard, text) })
+	if _, err := connect(t, api.New(backend.Open(t, manager.Config{}))).Provision(ctx, db); err == nil || !slices.Equal(heard, []string{text}) {
+		t.Errorf("heard %q beside the error %v", heard, err)
+	}
+}
+
+func TestKeepsTheErrorOfAProblem(t *testing.T) {
+	backend := memplugin.New()
+	m := backend.Open(t, manager.Config{})
+	drain := volume.Remedy{Action: volume.DoDrain}
+	backend.Inject("List", func(context.Context) error { return volume.Errorf(volume.ErrUnavailable, "down: %v", drain) })
+	want, err := m.Discover(t.Context(), manager.DiscoverRequest{})
+	check(t, err)
+	got, err := connect(t, api.New(m)).Discover(t.Context(), manager.DiscoverRequest{})
+	if err != nil || len(got.Failed) != 1 || !slices.Contains(volume.Remedies(got.Failed[0].Err), drain) {
+		t.Fatalf("got %+v, %v", got, err)
+	}
+	sameError(t, "Discover", got.Failed[0].Err, want.Failed[0].Err)
+}
+
 func TestKeepsTheResultOfAFailure(t *testing.T) {
 	backend := memplugin.New()
 	c := connect(t, api.New(backend.Open(t, manager.Config{})))

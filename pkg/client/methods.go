@@ -57,6 +57,16 @@ func (c *Client) Expand(ctx context.Context, req manager.ExpandRequest) (manager
 	return call[manager.Volume](ctx, c, "Expand", req)
 }
 
+// Update calls [manager.Manager.Update].
+func (c *Client) Update(ctx context.Context, req manager.UpdateRequest) (manager.Volume, error) {
+	return call[manager.Volume](ctx, c, "Update", req)
+}
+
+// Cancel calls [manager.Manager.Cancel].
+func (c *Client) Cancel(ctx context.Context, req manager.CancelRequest) (manager.CancelResult, error) {
+	return call[manager.CancelResult](ctx, c, "Cancel", req)
+}
+
 // Detach calls [manager.Manager.Detach].
 func (c *Client) Detach(ctx context.Context, req manager.DetachRequest) (manager.Volume, error) {
 	return call[manager.Volume](ctx, c, "Detach", req)
@@ -110,6 +120,11 @@ func (c *Client) ListPlugins(ctx context.Context, req manager.ListPluginsRequest
 // CheckNode calls [manager.Manager.CheckNode].
 func (c *Client) CheckNode(ctx context.Context, req manager.CheckNodeRequest) (manager.CheckNodeResult, error) {
 	return call[manager.CheckNodeResult](ctx, c, "CheckNode", req)
+}
+
+// Health calls [manager.Manager.Health].
+func (c *Client) Health(ctx context.Context, req manager.HealthRequest) (manager.Health, error) {
+	return call[manager.Health](ctx, c, "Health", req)
 }
 
 // Recover calls [manager.Manager.Recover].

@@ -17,6 +17,8 @@ const (
 	Prefix = "/api/v1/"
 	// TimeoutHeader holds the time that a call may take, as a Go duration.
 	TimeoutHeader = "Berth-Timeout"
+	// WarningHeader holds, in quotes, one text that the call gave to [volume.Warn].
+	WarningHeader = "Berth-Warning"
 )
 
 // NodeResult is the reply to Node.
@@ -54,17 +56,21 @@ var classes = map[string]error{
 
 // NewFailure describes err, with every class that it matches.
 func NewFailure(err error) *Failure {
-	failure := &Failure{Message: advice.Text(err), Advice: volume.Remedies(err)}
+	failure := &Failure{Message: advice.Text(err), Classes: classesOf(err), Advice: volume.Remedies(err)}
 	if failure.Message != err.Error() {
 		failure.Plain = err.Error()
 	}
+	return failure
+}
+
+func classesOf(err error) (names []string) {
 	for name, class := range classes {
 		if errors.Is(err, class) {
-			failure.Classes = append(failure.Classes, name)
+			names = append(names, name)
 		}
 	}
-	slices.Sort(failure.Classes)
-	return failure
+	slices.Sort(names)
+	return names
 }
 
 func (f *Failure) Error() string { return cmp.Or(f.Plain, f.Message) }

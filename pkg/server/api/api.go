@@ -9,6 +9,7 @@ import (
 	"encoding/json"
 	"net/http"
 	"reflect"
+	"strconv"
 	"strings"
 	"time"
 
@@ -38,6 +39,8 @@ func New(m *manager.Manager) http.Handler {
 		"Wipe":           call(m.Wipe),
 		"Repair":         call(m.Repair),
 		"Expand":         call(m.Expand),
+		"Update":         call(m.Update),
+		"Cancel":         call(m.Cancel),
 		"Detach":         call(m.Detach),
 		"CreateSnapshot": call(m.CreateSnapshot),
 		"DeleteSnapshot": call(m.DeleteSnapshot),
@@ -49,6 +52,7 @@ func New(m *manager.Manager) http.Handler {
 		"Capacity":       call(m.Capacity),
 		"ListPlugins":    call(m.ListPlugins),
 		"CheckNode":      call(m.CheckNode),
+		"Health":         call(m.Health),
 		"Recover":        call(m.Recover),
 		"Node": call(func(context.Context, struct{}) (wire.NodeResult, error) {
 			return wire.NodeResult{Node: m.Node()}, nil
@@ -100,14 +104,18 @@ func call[Request, Result any](method func(context.Context, Request) (Result, er
 			ctx, cancel = context.WithTimeout(ctx, timeout)
 			defer cancel()
 		}
-		result, err := method(ctx, request)
+		var warnings wire.Warnings
+		result, err := method(volume.WithWarnings(ctx, warnings.Add), request)
+		for _, text := range warnings.All() {
+			w.Header().Add(wire.WarningHeader, strconv.QuoteToASCII(text))
+		}
 		switch {
 		case err == nil:
-			httpio.Reply(w, http.StatusOK, result)
+			httpio.Reply(w, http.StatusOK, wire.Reply(result))
 		case reflect.ValueOf(result).IsZero():
 			fail(w, err, nil)
 		default:
-			partial, _ := json.Marshal(result) // plain data
+			partial, _ := json.Marshal(wire.Reply(result)) // plain data
 			fail(w, err, partial)
 		}
 	}

@@ -6,6 +6,7 @@ info:
     The API of a Berth agent, on the socket berth.sock in its root and, if configured, on TCP with TLS.
     Every call is safe to repeat, and hanging up cancels it. A request is one JSON object of at most 1 MiB,
     and unknown fields are refused. Replies may gain fields. They hold no secret and no mount option.
+    A reply has a header Berth-Warning, in quotes, for each way in which the call fell short of what its caller may expect.
 security: [{}, {token: []}]
 paths:
   /api/v1/openapi.yaml:
@@ -103,6 +104,24 @@ paths:
       requestBody: {content: {application/json: {schema: {$ref: '#/components/schemas/ExpandRequest'}}}}
       responses:
         '200': {description: Done., content: {application/json: {schema: {$ref: '#/components/schemas/Volume'}}}}
+        default: {$ref: '#/components/responses/Failure'}
+  /api/v1/Update:
+    post:
+      operationId: Update
+      summary: Change the settings of a volume that no node holds.
+      parameters: [{$ref: '#/components/parameters/Timeout'}]
+      requestBody: {content: {application/json: {schema: {$ref: '#/components/schemas/UpdateRequest'}}}}
+      responses:
+        '200': {description: Done., content: {application/json: {schema: {$ref: '#/components/schemas/Volume'}}}}
+        default: {$ref: '#/components/responses/Failure'}
+  /api/v1/Cancel:
+    post:
+      operationId: Cancel
+      summary: Give up the unfinished work on a volume and its snapshots.
+      parameters: [{$ref: '#/components/parameters/Timeout'}]
+      requestBody: {content: {application/json: {schema: {$ref: '#/components/schemas/CancelRequest'}}}}
+      responses:
+        '200': {description: Done., content: {application/json: {schema: {$ref: '#/components/schemas/CancelResult'}}}}
         default: {$ref: '#/components/responses/Failure'}
   /api/v1/Detach:
     post:
@@ -203,6 +222,15 @@ paths:
       responses:
         '200': {description: Done., content: {application/json: {schema: {$ref: '#/components/schemas/CheckNodeResult'}}}}
         default: {$ref: '#/components/responses/Failure'}
+  /api/v1/Health:
+    post:
+      operationId: Health
+      summary: Report what is wrong with the state file or the cluster's catalog.
+      parameters: [{$ref: '#/components/parameters/Timeout'}]
+      requestBody: {content: {application/json: {schema: {$ref: '#/components/schemas/HealthRequest'}}}}
+      responses:
+        '200': {description: Done., content: {application/json: {schema: {$ref: '#/components/schemas/Health'}}}}
+        default: {$ref: '#/components/responses/Failure'}
   /api/v1/Recover:
     post:
       operationId: Recover
@@ -301,7 +329,7 @@ components:
         handle: {type: string, description: The backend's name for it.}
         size: {type: integer, format: int64, description: In bytes.}
         pending_size: {type: integer, format: int64, description: The size that unfinished growth aims for.}
-        state: {type: string, description: 'An open set: creating, created, attached, connected, mounted, in-use, pending, releasing, deleting, needs-repair, missing, damaged.'}
+        state: {type: string, description: 'An open set: creating, created, attached, connected, mounted, in-use, pending, releasing, deleting, needs-repair, missing, damaged, unsupported.'}
         block: {type: boolean, description: 'Raw block, never formatted.'}
         fs: {type: string}
         access: {type: string, description: 'single-node-writer, single-node-single-writer, single-node-reader-only, multi-node-reader-only, multi-node-single-writer or multi-node-multi-writer.'}
@@ -323,6 +351,11 @@ components:
         last_error: {type: string}
         stats: {$ref: '#/components/schemas/Stats'}
         holders: {type: array, items: {$ref: '#/components/schemas/Holder'}}
+        operations: {type: array, items: {$ref: '#/components/schemas/Operation'}, description: Its unfinished ones.}
+        remedies: {type: array, items: {$ref: '#/components/schemas/Remedy'}, description: The ways out that last_error and the operations' errors name.}
+        existed: {type: boolean, description: 'This Provision or Import found it there, as it has been since created.'}
+        unchanged: {type: boolean, description: This Expand or Update had nothing to do.}
+        warnings: {type: array, items: {type: string}, description: How this call fell short of what its caller may expect.}
     ImportRequest:
       type: object
       required: [name, handle]
@@ -348,6 +381,7 @@ components:
         format_if_blank: {type: boolean, description: Allow a format if the device proves blank.}
         own: {type: boolean, description: Allow Delete to destroy the volume.}
         dry_run: {type: boolean, description: Check everything and record nothing.}
+        no_validate: {type: boolean, description: Accept it although the backend does not confirm that it suits these options.}
     SetUpRequest:
       description: With inline, the volume has a record only until its last claim is released.
       type: object
@@ -400,6 +434,7 @@ components:
       required: [volume]
       properties:
         volume: {type: string}
+        only_if_ours: {type: boolean, description: 'In a cluster, refuse a volume that this node neither made nor used last.'}
     DeleteResult:
       type: object
       required: [existed]
@@ -420,6 +455,8 @@ components:
         existed: {type: boolean, description: False if there was no such record.}
         handle: {type: string, description: The backend's name for it.}
         abandoned: {type: array, items: {type: string}, description: What force left in place.}
+        import: {$ref: '#/components/schemas/ImportRequest'}
+        had_mount_options: {type: boolean, description: 'It had some. They are left out of import, which brings it back.'}
     WipeRequest:
       type: object
       required: [volume]
@@ -441,6 +478,36 @@ components:
       properties:
         volume: {type: string}
         size: {type: integer, format: int64, description: In bytes.}
+    UpdateRequest:
+      description: A field that is given replaces all of its setting, from the next mount on.
+      type: object
+      required: [volume]
+      properties:
+        volume: {type: string}
+        mount_options: {type: array, items: {type: string}, description: One option per entry.}
+        secrets: {$ref: '#/components/schemas/SecretRefs'}
+        context: {type: object, additionalProperties: {type: string}}
+        access: {type: string, description: As in ProvisionRequest.}
+    CancelRequest:
+      type: object
+      required: [volume]
+      properties:
+        volume: {type: string}
+    CancelResult:
+      description: The volume is left out if it no longer has a record.
+      type: object
+      properties:
+        cancelled: {type: array, items: {$ref: '#/components/schemas/Operation'}, description: Empty if there was no unfinished work.}
+        left: {type: string, description: What that work leaves behind.}
+        volume: {$ref: '#/components/schemas/Volume'}
+    Operation:
+      description: Long work that has begun and not finished.
+      type: object
+      required: [name]
+      properties:
+        name: {type: string, example: expand}
+        error: {type: string, description: Its last failure.}
+        stalled: {type: boolean, description: It goes on only if it is asked for again.}
     DetachRequest:
       type: object
       required: [volume, node]
@@ -454,6 +521,8 @@ components:
       properties:
         volume: {type: string}
         name: {type: string}
+        parameters: {type: object, additionalProperties: {type: string}, description: The plugin's own.}
+        no_freeze: {type: boolean, description: 'Only flush the filesystem, for a backend that freezes it itself.'}
     Snapshot:
       type: object
       required: [id, name, volume, plugin, handle, size, state]
@@ -465,8 +534,10 @@ components:
         handle: {type: string, description: The backend's name for it.}
         size: {type: integer, format: int64, description: In bytes.}
         secrets: {$ref: '#/components/schemas/SecretRefs'}
-        state: {type: string, description: 'An open set: creating, created, deleting, damaged.'}
+        state: {type: string, description: 'An open set: creating, created, deleting, damaged, unsupported.'}
         created: {type: string, format: date-time}
+        last_error: {type: string, description: The last failure of its unfinished creation or deletion.}
+        existed: {type: boolean, description: 'This call found it there, as it has been since created, and took no new one.'}
     DeleteSnapshotRequest:
       type: object
       required: [name]
@@ -490,10 +561,12 @@ components:
         volume: {type: string}
         stats: {type: boolean, description: 'Also report usage, health and holders.'}
         check_backend: {type: boolean, description: Ask the backend whether it still has the volume.}
+        local: {type: boolean, description: As in ListRequest.}
     ListRequest:
       type: object
       properties:
         plugin: {type: string}
+        local: {type: boolean, description: 'Leave a cluster unasked, and report only the volumes on this node.'}
     ListResult:
       type: object
       required: [volumes]
@@ -548,6 +621,15 @@ components:
       required: [checks]
       properties:
         checks: {type: array, items: {$ref: '#/components/schemas/Check'}}
+    HealthRequest:
+      type: object
+    Health:
+      description: Empty if all is well.
+      type: object
+      properties:
+        state: {type: string, description: What is wrong with the state file.}
+        catalog: {type: string, description: What is wrong with the cluster's catalog.}
+        remedies: {type: array, items: {$ref: '#/components/schemas/Remedy'}, description: The ways out that the two name.}
     RecoverRequest:
       type: object
     RecoverResult:
@@ -559,6 +641,7 @@ components:
         releasing: {type: array, items: {$ref: '#/components/schemas/Problem'}}
         lost: {type: array, items: {$ref: '#/components/schemas/Problem'}, description: Volumes that another node took.}
         leftovers: {type: array, items: {type: string}, description: Paths under the root that no record knows. They are left alone.}
+        stalled: {type: array, items: {$ref: '#/components/schemas/Problem'}, description: Volumes whose work waits for a person or for a later release. They are no failure.}
     SecretRefs:
       description: The name of a secret in the agent's store, for each purpose. Never the secret itself.
       type: object
@@ -635,6 +718,8 @@ components:
       properties:
         name: {type: string}
         error: {type: string}
+        classes: {type: array, items: {type: string}, description: As in Failure.}
+        remedies: {type: array, items: {$ref: '#/components/schemas/Remedy'}, description: The ways out that the text names.}
     BackendVolume:
       type: object
       required: [plugin, handle, size]

@@ -62,6 +62,9 @@ func (c comparison) compare(where string, ref *openapi3.SchemaRef, t reflect.Typ
 	if t.Kind() == reflect.Pointer {
 		t = t.Elem()
 	}
+	if t == reflect.TypeFor[manager.Problem]() {
+		t = reflect.TypeFor[wire.Problem]()
+	}
 	if ref == nil {
 		c.Errorf("openapi.yaml lacks %s, a %s", where, t)
 		return
