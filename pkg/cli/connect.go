@@ -16,6 +16,7 @@ import (
 
 	"github.com/berth-volumes/berth/pkg/client"
 	"github.com/berth-volumes/berth/pkg/internal/advice"
+	"github.com/berth-volumes/berth/pkg/internal/wire"
 	"github.com/berth-volumes/berth/pkg/manager"
 	"github.com/berth-volumes/berth/pkg/volume"
 )
@@ -32,6 +33,8 @@ type service interface {
 	Wipe(context.Context, manager.WipeRequest) (manager.Volume, error)
 	Repair(context.Context, manager.RepairRequest) (manager.RepairResult, error)
 	Expand(context.Context, manager.ExpandRequest) (manager.Volume, error)
+	Update(context.Context, manager.UpdateRequest) (manager.Volume, error)
+	Cancel(context.Context, manager.CancelRequest) (manager.CancelResult, error)
 	Detach(context.Context, manager.DetachRequest) (manager.Volume, error)
 	CreateSnapshot(context.Context, manager.CreateSnapshotRequest) (manager.Snapshot, error)
 	DeleteSnapshot(context.Context, manager.DeleteSnapshotRequest) (manager.DeleteResult, error)
@@ -42,6 +45,7 @@ type service interface {
 	Discover(context.Context, manager.DiscoverRequest) (manager.DiscoverResult, error)
 	Capacity(context.Context, manager.CapacityRequest) (manager.CapacityResult, error)
 	ListPlugins(context.Context, manager.ListPluginsRequest) (manager.ListPluginsResult, error)
+	Health(context.Context, manager.HealthRequest) (manager.Health, error)
 	Recover(context.Context, manager.RecoverRequest) (manager.RecoverResult, error)
 	Node() string
 	Close() error
@@ -50,20 +54,29 @@ type service interface {
 // socketPath is where the root's agent listens.
 func (a *app) socketPath() string { return filepath.Join(a.root, "berth.sock") }
 
-// call makes one request. If watched names a volume, a terminal shows its progress.
+// call makes one request, and words the remedies in its result as commands. If
+// watched names a volume, a terminal shows its progress.
 func call[Req, Res any](ctx context.Context, a *app, watched string, method func(service, context.Context, Req) (Res, error), req Req) (res Res, err error) {
 	err = a.use(ctx, func(ctx context.Context, s service) (err error) {
 		defer a.showProgress(ctx, s, watched)()
 		res, err = method(s, ctx, req)
 		return err
 	})
+	wordRemedies(&res)
 	return res, err
 }
 
 // use runs work on the agent, or else on the root itself, which is locked
-// meanwhile: print afterwards, so that a slow reader holds up nobody.
+// meanwhile: print afterwards, so that a slow reader holds up nobody. The work's
+// warnings go to standard error.
 func (a *app) use(ctx context.Context, work func(context.Context, service) error) error {
-	return a.bounded(ctx, func(ctx context.Context) error {
+	var warnings wire.Warnings
+	defer func() {
+		for _, text := range warnings.All() {
+			a.warn("warning: %s", text)
+		}
+	}()
+	return a.bounded(volume.WithWarnings(ctx, warnings.Add), func(ctx context.Context) error {
 		s, err := a.awaitTurn(ctx)
 		if err != nil {
 			return err

@@ -1,14 +1,18 @@
 package cli
 
 import (
+	"cmp"
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/berth-volumes/berth/pkg/internal/advice"
 	"github.com/berth-volumes/berth/pkg/internal/options"
 	"github.com/berth-volumes/berth/pkg/manager"
+	"github.com/berth-volumes/berth/pkg/volume"
 	"github.com/berth-volumes/berth/util/bytesize"
 )
 
@@ -17,7 +21,7 @@ func (a *app) createCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "create NAME",
 		Short: "Make a volume",
-		Long:  "Make a volume. It is formatted at its first mount. The same request again succeeds.",
+		Long:  "Make a volume. It is formatted at its first mount. The same request again succeeds,\nand changes nothing: a clone or a restored snapshot is not copied again.",
 		Example: `  berth create db --size 1Gi
   berth create logs --class fast --fs xfs
   berth create db-copy --clone db`,
@@ -26,8 +30,13 @@ func (a *app) createCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, args []string) error {
 			req.Name = args[0]
 			v, err := call(cmd.Context(), a, req.Name, service.Provision, req)
-			if err != nil {
+			switch source := cmp.Or(req.Clone, req.FromSnapshot); {
+			case err != nil:
 				return err
+			case v.Existed && source != "":
+				return a.report(v, "%s %s: nothing was copied from %s", summary(v), alreadyExists(v.Created), source)
+			case v.Existed:
+				return a.report(v, "%s %s", summary(v), alreadyExists(v.Created))
 			}
 			return a.report(v, "created %s", summary(v))
 		},
@@ -55,6 +64,8 @@ func (a *app) importCommand() *cobra.Command {
 			switch {
 			case err != nil:
 				return err
+			case v.Existed:
+				return a.report(v, "%s %s", summary(v), alreadyExists(v.Created))
 			case req.DryRun:
 				return a.report(v, "would import %s", summary(v))
 			}
@@ -68,11 +79,51 @@ func (a *app) importCommand() *cobra.Command {
 	cmd.PreRun = func(*cobra.Command, []string) { options.CopyToImport(&req, given) }
 	flags.Lookup("size").Usage = "`SIZE` to record, if the backend does not tell it"
 	pairsFlag(flags, &req.Context, "context", "`KEY=VALUE` of a CSI volume's context (repeatable)")
+	flags.Func("topology", "a place that can reach it, as `KEY=VALUE,...`, if the backend does not tell (repeatable)", func(text string) error {
+		place, err := parseTopology(text)
+		req.Topology = append(req.Topology, place)
+		return err
+	})
+	flags.BoolVar(&req.NoValidate, "no-validate", false, "accept it although the backend does not confirm that it suits these options")
 	flags.BoolVar(&req.FormatIfBlank, "format-if-blank", false, "format it at the first mount, if it proves to be all zeros")
 	flags.BoolVar(&req.Own, "own", false, "let 'berth delete' destroy it")
 	flags.BoolVar(&req.DryRun, "dry-run", false, "check everything and record nothing")
 	a.addManifestImport(cmd, &req)
 	return cmd
+}
+
+func parseTopology(text string) (volume.Topology, error) {
+	var place map[string]string
+	for pair := range strings.SplitSeq(text, ",") {
+		if err := addPair(&place, pair); err != nil {
+			return nil, err
+		}
+	}
+	return place, nil
+}
+
+// importLine returns the command that makes the request.
+func importLine(req manager.ImportRequest) string {
+	words := append([]string{"berth", "import", req.Name, "--handle", req.Handle},
+		options.Flags(manager.ProvisionRequest{Class: req.Class, Plugin: req.Plugin, Size: req.Size, Options: req.Options})...)
+	add := func(set bool, flag ...string) {
+		if set {
+			words = append(words, flag...)
+		}
+	}
+	for _, pair := range options.FormatPairs(req.Context) {
+		add(true, "--context", pair)
+	}
+	for _, place := range req.Topology {
+		add(len(place) > 0, "--topology", pairsCell(place))
+	}
+	add(req.NoValidate, "--no-validate")
+	add(req.FormatIfBlank, "--format-if-blank")
+	add(req.Own, "--own")
+	for i, word := range words {
+		words[i] = advice.Quote(word)
+	}
+	return strings.Join(words, " ")
 }
 
 // resolveHandle makes a handle absolute if it is evidently a path. Others that
@@ -97,8 +148,11 @@ func (a *app) expandCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, args []string) error {
 			req.Volume = args[0]
 			v, err := call(cmd.Context(), a, req.Volume, service.Expand, req)
-			if err != nil {
+			switch {
+			case err != nil:
 				return err
+			case v.Unchanged:
+				return a.report(v, "%s is already that large: nothing changed", summary(v))
 			}
 			return a.report(v, "expanded %s", summary(v))
 		},
@@ -114,4 +168,12 @@ func summary(v manager.Volume) string {
 		return v.Name + " (plugin " + v.Plugin + ")"
 	}
 	return v.Name + " (" + sizeCell(v.Size) + ", plugin " + v.Plugin + ")"
+}
+
+// alreadyExists is what a repeated request says of the thing that the first one made.
+func alreadyExists(since time.Time) string {
+	if since.IsZero() {
+		return "already exists"
+	}
+	return "already exists, since " + timeCell(since)
 }

@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"fmt"
+
 	"github.com/spf13/cobra"
 
 	"github.com/berth-volumes/berth/pkg/manager"
@@ -40,6 +42,7 @@ func (a *app) forgetCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:               "forget NAME",
 		Short:             "Drop a volume's record and leave its data at the backend",
+		Long:              "Drop a volume's record, leave its data at the backend, and print the command that brings it back.",
 		Example:           "  berth forget old",
 		Args:              operands,
 		ValidArgsFunction: a.completeVolume,
@@ -57,7 +60,14 @@ func (a *app) forgetCommand() *cobra.Command {
 			case res.Handle == "":
 				return a.report(res, "forgot %s", req.Volume)
 			}
-			return a.report(res, "forgot %s; the backend keeps %s", req.Volume, res.Handle)
+			t := table{{fmt.Sprintf("forgot %s; the backend keeps %s", req.Volume, res.Handle)}}
+			if res.Import != nil {
+				t.add("to bring it back: " + importLine(*res.Import))
+			}
+			if res.HadMountOptions {
+				a.warn("warning: %s had mount options, which Berth never prints: to have them again, give each to the import with --mount-option", req.Volume)
+			}
+			return a.print(res, t)
 		},
 	}
 	cmd.Flags().BoolVar(&req.Force, "force", false, "release its claims, and abandon what cannot be undone")

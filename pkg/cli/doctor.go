@@ -70,6 +70,7 @@ func (a *app) examine(ctx context.Context, f *findings) error {
 			f.fail("agent", err)
 			return nil
 		}
+		f.checkHealth(ctx, agent)
 		f.checkPlugins(ctx, agent)
 		// The agent has an earlier reading of the file, and its next start needs this one.
 		if err := a.configured(func(manager.Config) error { return nil }); err != nil {
@@ -110,6 +111,7 @@ func (a *app) examineRoot(ctx context.Context, f *findings) bool {
 		return false
 	}
 	defer s.Close()
+	f.checkHealth(ctx, s)
 	f.checkPlugins(ctx, s)
 	return true
 }
@@ -134,6 +136,23 @@ func (a *app) examinePlugins(ctx context.Context, f *findings) {
 	})
 	if err != nil {
 		f.fail("plugins", err)
+	}
+}
+
+func (f *findings) checkHealth(ctx context.Context, s service) {
+	health, err := s.Health(ctx, manager.HealthRequest{})
+	switch {
+	case errors.Is(err, volume.ErrUnsupported):
+		f.add("state", volume.CheckWarning, "not checked: the agent is of an earlier release: restart it, which disturbs no mount")
+	case err != nil:
+		f.fail("state", err)
+	case health.State != "":
+		f.add("state", volume.CheckFailed, advice.Reword(health.State, health.Remedies...))
+	default:
+		f.add("state", volume.CheckOK, "")
+	}
+	if health.Catalog != "" {
+		f.add("cluster", volume.CheckFailed, advice.Reword(health.Catalog, health.Remedies...))
 	}
 }
 

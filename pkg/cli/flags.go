@@ -92,13 +92,15 @@ func pathFlag(flags *pflag.FlagSet, to *string, name, usage string) {
 
 // pairsFlag adds a flag that takes one KEY=VALUE each time. Commas are text.
 func pairsFlag(flags *pflag.FlagSet, to *map[string]string, name, usage string) {
-	flags.Func(name, usage, func(text string) error {
-		key, value, isPair := strings.Cut(text, "=")
-		if !isPair {
-			return errors.New("write it as KEY=VALUE")
-		}
-		return options.AddPair(to, key, value)
-	})
+	flags.Func(name, usage, func(text string) error { return addPair(to, text) })
+}
+
+func addPair(to *map[string]string, text string) error {
+	key, value, isPair := strings.Cut(text, "=")
+	if !isPair {
+		return errors.New("write it as KEY=VALUE")
+	}
+	return options.AddPair(to, key, value)
 }
 
 // optionFlag is one of a volume's options, as a flag that reads into a request.

@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -14,6 +13,7 @@ import (
 	"unicode/utf16"
 	"unicode/utf8"
 
+	"github.com/berth-volumes/berth/pkg/internal/options"
 	"github.com/berth-volumes/berth/pkg/manager"
 	"github.com/berth-volumes/berth/util/bytesize"
 )
@@ -121,7 +121,7 @@ func setCell[T any](items []T, name func(T) string) string {
 }
 
 func pairsCell(pairs map[string]string) string {
-	return setCell(slices.Collect(maps.Keys(pairs)), func(key string) string { return key + "=" + pairs[key] })
+	return strings.Join(options.FormatPairs(pairs), ",")
 }
 
 // count writes "1 claim" or "2 claims".

@@ -3,10 +3,12 @@ package cli
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/berth-volumes/berth/pkg/internal/advice"
 	"github.com/berth-volumes/berth/pkg/manager"
 )
 
@@ -16,7 +18,8 @@ func (a *app) recoverCommand() *cobra.Command {
 		Use:   "recover",
 		Short: "Restore mounts and finish interrupted work",
 		Long: `Restore every claim's mount, and finish or undo interrupted work, as after a reboot
-or a crash. An agent does this by itself. The status is 1 if a volume failed.`,
+or a crash. An agent does this by itself. The status is 1 if a volume failed.
+Work that has stalled is listed, and does not change the status: see 'berth cancel'.`,
 		Example: `  berth recover
   berth recover --rebuild`,
 		Args: operands,
@@ -29,13 +32,17 @@ or a crash. An agent does this by itself. The status is 1 if a volume failed.`,
 				return err
 			}
 			a.warnEach("was not recovered", res.Failed)
+			a.warnEach("has stalled", res.Stalled)
 			a.warnEach("is still releasing", res.Releasing)
 			a.warnEach("was lost to another node", res.Lost)
 			for _, path := range res.Leftovers {
 				a.warn("%s belongs to no volume and is not empty: it was left alone", path)
 			}
-			err = a.report(res, "checked %s, %d failed", count(res.Volumes, "volume"), len(res.Failed))
-			return errors.Join(err, failIf(len(res.Failed) > 0))
+			line := fmt.Sprintf("checked %s, %d failed", count(res.Volumes, "volume"), len(res.Failed))
+			if len(res.Stalled) > 0 {
+				line += fmt.Sprintf(", %d stalled", len(res.Stalled))
+			}
+			return errors.Join(a.report(res, "%s", line), failIf(len(res.Failed) > 0))
 		},
 	}
 	cmd.Flags().BoolVar(&rebuild, "rebuild", false, "replace a lost or damaged state file, from backend tags and live mounts")
@@ -48,14 +55,44 @@ func (a *app) rebuild(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		for _, warning := range res.Warnings {
-			a.warn("%s", warning)
+		for i, warning := range res.Warnings {
+			res.Warnings[i] = advice.Reword(warning, res.Remedies...)
+			a.warn("%s", res.Warnings[i])
 		}
 		if res.KeptAside != "" {
 			a.warn("the old state file is kept as %s", res.KeptAside)
 		}
 		return a.report(res, "rebuilt %s, %s and %s", count(res.Volumes, "volume"), count(res.Snapshots, "snapshot"), count(res.Claims, "claim"))
 	})
+}
+
+func (a *app) cancelCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "cancel NAME",
+		Short: "Give up a volume's unfinished work",
+		Long: `Give up the unfinished work on a volume and its snapshots, and say what that leaves.
+'berth show' and 'berth snapshot ls' list such work. None there is a success.`,
+		Example:           "  berth cancel db",
+		Args:              operands,
+		ValidArgsFunction: a.completeVolume,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			res, err := call(cmd.Context(), a, args[0], service.Cancel, manager.CancelRequest{Volume: args[0]})
+			switch {
+			case err != nil:
+				return err
+			case len(res.Cancelled) == 0:
+				return a.report(res, "%s has no unfinished work", args[0])
+			}
+			var t table
+			for _, op := range res.Cancelled {
+				t.add("cancelled the " + op.Name + " of " + args[0])
+			}
+			if res.Left != "" {
+				t.add(res.Left)
+			}
+			return a.print(res, t)
+		},
+	}
 }
 
 func (a *app) repairCommand() *cobra.Command {

@@ -117,6 +117,7 @@ func fieldsTable(v manager.Volume, now time.Time) (t table) {
 	field("Access", string(v.Access))
 	field("Owned", map[bool]string{true: "yes", false: "no"}[v.Owned])
 	field("Parameters", pairsCell(v.Parameters))
+	field("Context", pairsCell(v.Context))
 	field("Topology", setCell(v.Topology, func(t volume.Topology) string { return "{" + pairsCell(t) + "}" }))
 	field("Made from", cmp.Or(v.FromSnapshot, v.Clone))
 	field("Created", timeCell(v.Created))
@@ -134,8 +135,23 @@ func fieldsTable(v manager.Volume, now time.Time) (t table) {
 	if v.Step != nil {
 		field("Step", fmt.Sprintf("%s, for %v", describeStep(*v.Step), now.Sub(v.Step.Since).Round(time.Second)))
 	}
-	field("Last error", v.LastError)
+	lastError := v.LastError
+	for _, op := range v.Operations {
+		field(describeOperation(op))
+		if op.Error == lastError {
+			lastError = ""
+		}
+	}
+	field("Last error", lastError)
 	return t
+}
+
+func describeOperation(op manager.Operation) (field, value string) {
+	value = strings.TrimSuffix(op.Name+": "+op.Error, ": ")
+	if op.Stalled {
+		return "Stalled", value
+	}
+	return "Unfinished", value
 }
 
 func usageCell(u volume.Usage, format func(int64) string) string {

@@ -15,20 +15,29 @@ func (a *app) snapshotCommand() *cobra.Command {
 }
 
 func (a *app) snapshotCreateCommand() *cobra.Command {
-	return &cobra.Command{
+	var req manager.CreateSnapshotRequest
+	cmd := &cobra.Command{
 		Use:               "create VOLUME NAME",
 		Short:             "Take a snapshot, freezing a mounted filesystem meanwhile",
+		Long:              "Take a snapshot, freezing a mounted filesystem meanwhile. The same request again\nsucceeds, and keeps the earlier snapshot: give each new one a new name.",
 		Example:           "  berth snapshot create db monday",
 		Args:              operands,
 		ValidArgsFunction: a.completeVolume,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			s, err := call(cmd.Context(), a, args[0], service.CreateSnapshot, manager.CreateSnapshotRequest{Volume: args[0], Name: args[1]})
-			if err != nil {
+			req.Volume, req.Name = args[0], args[1]
+			s, err := call(cmd.Context(), a, req.Volume, service.CreateSnapshot, req)
+			switch {
+			case err != nil:
 				return err
+			case s.Existed:
+				return a.report(s, "snapshot %s of %s %s: no new one was taken", s.Name, s.Volume, alreadyExists(s.Created))
 			}
 			return a.report(s, "created snapshot %s of %s", s.Name, s.Volume)
 		},
 	}
+	pairsFlag(cmd.Flags(), &req.Parameters, "param", "pass `KEY=VALUE` to the plugin (repeatable)")
+	cmd.Flags().BoolVar(&req.NoFreeze, "no-freeze", false, "only flush the filesystem, for a backend that freezes it itself")
+	return cmd
 }
 
 func (a *app) snapshotListCommand() *cobra.Command {
@@ -49,6 +58,9 @@ func (a *app) snapshotListCommand() *cobra.Command {
 			t := table{{"NAME", "VOLUME", "PLUGIN", "SIZE", "STATE", "CREATED"}}
 			for _, s := range res.Snapshots {
 				t.add(s.Name, s.Volume, s.Plugin, sizeCell(s.Size), string(s.State), timeCell(s.Created))
+				if s.LastError != "" {
+					a.warn("snapshot %s: %s", s.Name, s.LastError)
+				}
 			}
 			return a.print(res.Snapshots, t)
 		},

@@ -43,7 +43,12 @@ func Command(r volume.Remedy) string {
 }
 
 // Text returns an error's text with its remedies as commands.
-func Text(err error) string { return volume.Reword(err.Error(), volume.Remedies(err), Command) }
+func Text(err error) string { return Reword(err.Error(), volume.Remedies(err)...) }
+
+// Reword returns a text with the given remedies as commands.
+func Reword(text string, remedies ...volume.Remedy) string {
+	return volume.Reword(text, remedies, Command)
+}
 
 var plainWord = regexp.MustCompile(`^[A-Za-z0-9._/:@=,-]+$`)
 

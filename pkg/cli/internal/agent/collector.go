@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -18,10 +19,13 @@ const scrapeTimeout = 5 * time.Second
 var (
 	volumesDesc = prometheus.NewDesc("berth_volumes", "Volumes, by state.", []string{"plugin", "state"}, nil)
 	pluginDesc  = prometheus.NewDesc("berth_plugin_healthy", "1 if the plugin's backend answers this node.", []string{"plugin"}, nil)
+	stateDesc   = prometheus.NewDesc("berth_state_healthy", "1 if the state file is in place and can be written.", nil, nil)
+	catalogDesc = prometheus.NewDesc("berth_catalog_healthy", "0 if the cluster's catalog cannot be used.", nil, nil)
 
 	sizeDesc    = volumeDesc("size_bytes", "The volume's size at its backend.")
 	claimsDesc  = volumeDesc("claims", "The volume's claims on this node.")
 	healthyDesc = volumeDesc("healthy", "1 if the volume's mount on this node answers and is well.")
+	stalledDesc = volumeDesc("stalled", "1 if the volume has unfinished work that waits for a person.")
 	bytesDescs  = usageDescs("bytes")
 	inodesDescs = usageDescs("inodes")
 )
@@ -59,31 +63,47 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 			out <- gauge(pluginDesc, oneIf(plugin.Healthy), plugin.Name)
 		}
 	})
-	listed, err := c.manager.List(ctx, manager.ListRequest{})
-	if err != nil {
+	group.Go(func() {
+		if health, err := c.manager.Health(ctx, manager.HealthRequest{}); err == nil {
+			out <- gauge(stateDesc, oneIf(health.State == ""))
+			out <- gauge(catalogDesc, oneIf(health.Catalog == ""))
+		}
+	})
+
+	// This node's own volumes come first, as the catalog may use up all the time.
+	listed, err := c.manager.List(ctx, manager.ListRequest{Local: true})
+	for _, v := range listed.Volumes {
+		if c.claims(v) > 0 {
+			group.Go(func() { c.collectUsage(ctx, v, out) })
+		}
+	}
+	if all, allErr := c.manager.List(ctx, manager.ListRequest{}); allErr == nil {
+		listed = all
+	} else if err != nil {
 		out <- prometheus.NewInvalidMetric(volumesDesc, err)
-		return
 	}
 	states := map[[2]string]int64{}
 	for _, v := range listed.Volumes {
 		states[[2]string{v.Plugin, string(v.State)}]++
-		claims := int64(0)
-		for _, claim := range v.Claims {
-			claims += oneIf(claim.Node == c.manager.Node())
-		}
 		out <- gauge(sizeDesc, v.Size, v.Plugin, v.Name)
-		out <- gauge(claimsDesc, claims, v.Plugin, v.Name)
-		if claims > 0 {
-			group.Go(func() { c.collectUsage(ctx, v, out) })
-		}
+		out <- gauge(claimsDesc, c.claims(v), v.Plugin, v.Name)
+		out <- gauge(stalledDesc, oneIf(slices.ContainsFunc(v.Operations, func(op manager.Operation) bool { return op.Stalled })), v.Plugin, v.Name)
 	}
 	for labels, count := range states {
 		out <- gauge(volumesDesc, count, labels[:]...)
 	}
 }
 
+// claims counts those on this node.
+func (c collector) claims(v manager.Volume) (count int64) {
+	for _, claim := range v.Claims {
+		count += oneIf(claim.Node == c.manager.Node())
+	}
+	return count
+}
+
 func (c collector) collectUsage(ctx context.Context, v manager.Volume, out chan<- prometheus.Metric) {
-	now, err := c.manager.Get(ctx, manager.GetRequest{Volume: v.Name, Stats: true})
+	now, err := c.manager.Get(ctx, manager.GetRequest{Volume: v.Name, Stats: true, Local: true})
 	if err != nil || now.State == manager.StatePending {
 		out <- gauge(healthyDesc, 0, v.Plugin, v.Name)
 		return

@@ -1,24 +1,47 @@
 package agent
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"strings"
+	"time"
+
+	"github.com/berth-volumes/berth/pkg/internal/advice"
+	"github.com/berth-volumes/berth/pkg/manager"
 )
 
-// serveHealth answers 503, with a line for each reason, unless the agent can do its job.
-func (a *agent) serveHealth(w http.ResponseWriter, _ *http.Request) {
+// healthTimeout is how long /healthz waits for the cluster's catalog.
+const healthTimeout = 2 * time.Second
+
+// serveHealth answers 503 while this node is at fault, with a line for each
+// reason. An outage of the cluster shows only in the text: the mounts stay, and
+// a supervisor that restarted every agent for it would not help.
+func (a *agent) serveHealth(w http.ResponseWriter, r *http.Request) {
+	ctx, cancel := context.WithTimeout(r.Context(), healthTimeout)
+	defer cancel()
+	var lines []string
 	if !a.ready.Load() {
-		http.Error(w, "recovering", http.StatusServiceUnavailable)
-		return
+		lines = append(lines, "recovering")
 	}
-	var faults []string
 	for _, path := range a.doors.lostSockets() {
-		faults = append(faults, "the socket "+path+" was removed: the agent's log says why it cannot be made again")
+		lines = append(lines, "the socket "+path+" was removed: the agent's log says why it cannot be made again")
 	}
-	if len(faults) > 0 {
-		http.Error(w, strings.Join(faults, "\n"), http.StatusServiceUnavailable)
-		return
+	health, err := a.manager.Health(ctx, manager.HealthRequest{})
+	if err != nil {
+		lines = append(lines, advice.Text(err))
+	} else if health.State != "" {
+		lines = append(lines, health.State)
 	}
-	fmt.Fprintln(w, "ok")
+
+	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
+	if len(lines) > 0 {
+		w.WriteHeader(http.StatusServiceUnavailable)
+	}
+	if health.Catalog != "" {
+		lines = append(lines, "degraded: the cluster's catalog cannot be used: "+health.Catalog)
+	} else if len(lines) == 0 {
+		lines = append(lines, "ok")
+	}
+	fmt.Fprintln(w, advice.Reword(strings.Join(lines, "\n"), health.Remedies...))
 }
