@@ -17,9 +17,9 @@ func describe(v openstack.Volume) volume.Volume {
 		Name:     v.Name,
 		Handle:   v.ID,
 		Identity: driver + ":" + v.ID,
-		Size:     v.GiB * gib,
-		Context:  map[string]string{typeParameter: v.Type, zoneParameter: v.Zone},
-		Tags:     tagsOf(v.Resource),
+		Size:     bytesOf(v.Size),
+		Context:  map[string]string{typeParameter: v.VolumeType, zoneParameter: v.AvailabilityZone},
+		Tags:     tagsOf(volumeResource(v)),
 	}
 }
 
@@ -27,7 +27,8 @@ func describe(v openstack.Volume) volume.Volume {
 func (p *Plugin) Validate(ctx context.Context, req volume.ValidateRequest) (volume.Volume, error) {
 	id, err := uuid.Parse(req.Volume.Handle)
 	if err != nil {
-		return volume.Volume{}, volume.Errorf(volume.ErrNotFound, "%.60q is not the id of a Cinder volume: give a UUID, as discover lists them", req.Volume.Handle)
+		return volume.Volume{}, volume.Errorf(volume.ErrNotFound, "%.60q is not the id of a Cinder volume: give a UUID; to see them, %v",
+			req.Volume.Handle, volume.Remedy{Action: volume.DoDiscover})
 	}
 	found, err := p.cloud(req.Volume.Secrets.Provision).Volume(ctx, id.String())
 	if err != nil {
@@ -60,13 +61,13 @@ func (p *Plugin) Capacity(ctx context.Context, req volume.CapacityRequest) (volu
 	if err != nil {
 		return volume.Capacity{}, err
 	}
-	room := volume.Capacity{Total: max(limits.MaxGiB, 0) * gib}
+	room := volume.Capacity{Total: bytesOf(max(limits.MaxTotalVolumeGigabytes, 0))}
 	switch {
-	case limits.MaxVolumes >= 0 && limits.UsedVolumes >= limits.MaxVolumes:
-	case limits.MaxGiB < 0:
+	case limits.MaxTotalVolumes >= 0 && limits.TotalVolumesUsed >= limits.MaxTotalVolumes:
+	case limits.MaxTotalVolumeGigabytes < 0:
 		room.Unlimited = true
 	default:
-		room.Available = max(limits.MaxGiB-limits.UsedGiB, 0) * gib
+		room.Available = bytesOf(max(limits.MaxTotalVolumeGigabytes-limits.TotalGigabytesUsed, 0))
 	}
 	return room, nil
 }

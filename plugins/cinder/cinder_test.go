@@ -14,6 +14,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/berth-volumes/berth/pkg/volume"
 	"github.com/berth-volumes/berth/plugins/cinder/internal/openstack"
@@ -191,14 +192,18 @@ func TestRecordOfJoinsMonitors(t *testing.T) {
 }
 
 func TestBornTogether(t *testing.T) {
-	original := openstack.Resource{Name: "db", Created: "2026-01-01T10:00:00.000000"}
+	made := func(name, when string) resource {
+		created, _ := time.Parse("2006-01-02T15:04:05", when)
+		return resource{Name: name, Created: created}
+	}
+	original := made("db", "2026-01-01T10:00:00.000000")
 	for other, want := range map[[2]string]bool{
 		{"db", "2026-01-01T10:00:30.000000"}:   true,
 		{"db", "2026-01-02T10:00:30.000000"}:   false,
 		{"copy", "2026-01-01T10:00:30.000000"}: false,
 		{"db", ""}:                             false,
 	} {
-		if bornTogether(original, openstack.Resource{Name: other[0], Created: other[1]}) != want {
+		if bornTogether(original, made(other[0], other[1])) != want {
 			t.Errorf("%v: want %t", other, want)
 		}
 	}

@@ -11,13 +11,13 @@ import (
 func (p *Plugin) Expand(ctx context.Context, req volume.ExpandRequest) (_ volume.ExpandResult, err error) {
 	ctx, done := openstack.Track(ctx, &err)
 	defer done()
-	c, id, want := p.cloud(req.Volume.Secrets.Expand, req.Volume.Secrets.Provision), req.Volume.Handle, roundUpToGiB(req.Size)
+	c, id, want := p.cloud(req.Volume.Secrets.Expand, req.Volume.Secrets.Provision), req.Volume.Handle, int(roundUpToGiB(req.Size))
 	v, err := c.volumes().await(ctx, id, openstack.Extending)
 	if err != nil {
 		return volume.ExpandResult{}, err
 	}
 	var refusal error
-	if v.GiB < want {
+	if v.Size < want {
 		// A refusal may be the answer to the repeat of a request that worked.
 		if refusal = c.ExtendVolume(ctx, id, want); refusal != nil && !openstack.Refused(refusal) {
 			return volume.ExpandResult{}, refusal
@@ -27,8 +27,8 @@ func (p *Plugin) Expand(ctx context.Context, req volume.ExpandRequest) (_ volume
 		}
 	}
 	switch {
-	case v.GiB >= want:
-		return volume.ExpandResult{Size: v.GiB * gib}, nil
+	case v.Size >= want:
+		return volume.ExpandResult{Size: bytesOf(v.Size)}, nil
 	case v.Status == openstack.ErrorExtending:
 		return volume.ExpandResult{}, volume.Errorf(volume.ErrNeedsRepair, "%s; an operator of the cloud must reset the state of %s", c.failure(ctx, "grow the volume", id).Error(), id)
 	case refusal != nil:

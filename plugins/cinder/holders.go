@@ -61,9 +61,9 @@ func (c *cloud) inspect(ctx context.Context, id string) (openstack.Volume, []hol
 	holders := make([]holder, len(attachments))
 	for i, attachment := range attachments {
 		holders[i].Attachment = attachment
-		for _, complete := range v.Attached {
-			if complete.ID == attachment.ID {
-				holders[i].Status, holders[i].mountpoint = openstack.Attached, complete.Mountpoint
+		for _, complete := range v.Attachments {
+			if complete.AttachmentID == attachment.ID {
+				holders[i].Status, holders[i].mountpoint = openstack.Attached, complete.Device
 			}
 		}
 	}
@@ -83,5 +83,5 @@ func rivals(v openstack.Volume, holders []holder, req volume.AttachRequest) []ho
 }
 
 func heldBy(v openstack.Volume, rival holder) error {
-	return volume.Errorf(volume.ErrConflict, "Cinder volume %s is attached to %s: release it there, or mount with --take-over", v.ID, rival)
+	return volume.Errorf(volume.ErrConflict, "Cinder volume %s is attached to %s: release it there, or %v", v.ID, rival, volume.Remedy{Action: volume.DoTakeOver})
 }

@@ -20,9 +20,9 @@ func (c *cloud) serverRequest(ctx context.Context, id, server string) request {
 
 // attachmentOn returns the id of the volume's complete attachment to a server, or "".
 func attachmentOn(v openstack.Volume, server string) string {
-	for _, attachment := range v.Attached {
-		if attachment.Server == server {
-			return attachment.ID
+	for _, attachment := range v.Attachments {
+		if attachment.ServerID == server {
+			return attachment.AttachmentID
 		}
 	}
 	return ""

@@ -6,6 +6,8 @@ import (
 	"maps"
 	"strings"
 
+	"github.com/gophercloud/gophercloud/v2/openstack/blockstorage/v3/volumes"
+
 	"github.com/berth-volumes/berth/pkg/volume"
 	"github.com/berth-volumes/berth/plugins/cinder/internal/openstack"
 )
@@ -14,8 +16,10 @@ const gib = 1 << 30
 
 func roundUpToGiB(size int64) int64 { return (max(size, 1)-1)/gib + 1 }
 
+func bytesOf(size int) int64 { return int64(size) * gib }
+
 func (c *cloud) volumes() tagged[openstack.Volume] {
-	return tagged[openstack.Volume]{cloud: c, kind: "volume",
+	return tagged[openstack.Volume]{cloud: c, kind: "volume", common: volumeResource,
 		get: c.Volume, search: c.VolumesWith, remove: c.DeleteVolume, checkFree: c.checkDeletable}
 }
 
@@ -41,36 +45,36 @@ func (p *Plugin) Provision(ctx context.Context, req volume.ProvisionRequest) (_ 
 	return describe(made), nil
 }
 
-func newVolume(req volume.ProvisionRequest) (openstack.NewVolume, error) {
+func newVolume(req volume.ProvisionRequest) (volumes.CreateOpts, error) {
 	metadata, err := parseMetadata(req.Spec.Parameters[metadataParameter])
 	if err != nil {
-		return openstack.NewVolume{}, err
+		return volumes.CreateOpts{}, err
 	}
 	maps.Copy(metadata, metadataOf(req.Tags))
-	want := openstack.NewVolume{
-		Name:     req.Tags.Name,
-		GiB:      roundUpToGiB(req.Size),
-		Type:     req.Spec.Parameters[typeParameter],
-		Zone:     req.Spec.Parameters[zoneParameter],
-		Metadata: metadata,
+	want := volumes.CreateOpts{
+		Name:             req.Tags.Name,
+		Size:             int(roundUpToGiB(req.Size)),
+		VolumeType:       req.Spec.Parameters[typeParameter],
+		AvailabilityZone: req.Spec.Parameters[zoneParameter],
+		Metadata:         metadata,
 	}
 	if req.Snapshot != nil {
-		want.Snapshot = req.Snapshot.Handle
+		want.SnapshotID = req.Snapshot.Handle
 	} else if req.Clone != nil {
-		want.Source = req.Clone.Handle
+		want.SourceVolID = req.Clone.Handle
 	}
 	return want, nil
 }
 
 // explainCreate names the parameter that Cinder found fault with.
-func explainCreate(want openstack.NewVolume, err error) error {
+func explainCreate(want volumes.CreateOpts, err error) error {
 	if err == nil {
 		return nil
 	}
 	switch text := strings.ToLower(err.Error()); {
-	case want.Type != "" && strings.Contains(text, "volume type") && openstack.IgnoreNotFound(err) == nil:
+	case want.VolumeType != "" && strings.Contains(text, "volume type") && openstack.IgnoreNotFound(err) == nil:
 		return volume.Errorf(volume.ErrInvalid, "%s: set the parameter %s to one of `openstack volume type list`", err.Error(), typeParameter)
-	case want.Zone != "" && strings.Contains(text, "availability zone") && openstack.Refused(err):
+	case want.AvailabilityZone != "" && strings.Contains(text, "availability zone") && openstack.Refused(err):
 		return volume.Errorf(volume.ErrInvalid, "%s: set the parameter %s to one of `openstack availability zone list --volume`", err.Error(), zoneParameter)
 	}
 	return err
@@ -78,7 +82,7 @@ func explainCreate(want openstack.NewVolume, err error) error {
 
 func checkShareable(v openstack.Volume, access volume.AccessMode) error {
 	if access.MultiNode() && !v.Multiattach {
-		return volume.Errorf(volume.ErrInvalid, "access mode %s needs a volume type with multiattach, which %q is not: choose another type, or a single-node mode", access, v.Type)
+		return volume.Errorf(volume.ErrInvalid, "access mode %s needs a volume type with multiattach, which %q is not: choose another type, or a single-node mode", access, v.VolumeType)
 	}
 	return nil
 }

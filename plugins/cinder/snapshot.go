@@ -3,12 +3,15 @@ package cinder
 import (
 	"context"
 
+	"github.com/gophercloud/gophercloud/v2/openstack/blockstorage/v3/snapshots"
+
 	"github.com/berth-volumes/berth/pkg/volume"
 	"github.com/berth-volumes/berth/plugins/cinder/internal/openstack"
 )
 
 func (c *cloud) snapshots() tagged[openstack.Snapshot] {
-	return tagged[openstack.Snapshot]{cloud: c, kind: "snapshot", get: c.Snapshot, search: c.SnapshotsWith, remove: c.DeleteSnapshot,
+	return tagged[openstack.Snapshot]{cloud: c, kind: "snapshot", common: snapshotResource,
+		get: c.Snapshot, search: c.SnapshotsWith, remove: c.DeleteSnapshot,
 		checkFree: func(context.Context, openstack.Snapshot) error { return nil }} // only the backend knows
 }
 
@@ -19,12 +22,12 @@ func (p *Plugin) CreateSnapshot(ctx context.Context, req volume.CreateSnapshotRe
 	defer done()
 	c := p.cloud(req.Volume.Secrets.Provision)
 	made, err := c.snapshots().ensure(ctx, req.Tags.Token, func() (openstack.Snapshot, error) {
-		return c.CreateSnapshot(ctx, openstack.NewSnapshot{Name: req.Tags.Name, Volume: req.Volume.Handle, Force: true, Metadata: metadataOf(req.Tags)})
+		return c.CreateSnapshot(ctx, snapshots.CreateOpts{Name: req.Tags.Name, VolumeID: req.Volume.Handle, Force: true, Metadata: metadataOf(req.Tags)})
 	})
 	if err != nil {
 		return volume.Snapshot{}, err
 	}
-	return volume.Snapshot{Handle: made.ID, Size: made.GiB * gib, Ready: true}, nil
+	return volume.Snapshot{Handle: made.ID, Size: bytesOf(made.Size), Ready: true}, nil
 }
 
 // DeleteSnapshot implements [volume.Snapshotter].

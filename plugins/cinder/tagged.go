@@ -30,11 +30,26 @@ const (
 // made, to pass for the work of a repeated request.
 const twinWindow = 10 * time.Minute
 
+// resource is what volumes and snapshots have in common.
+type resource struct {
+	ID, Name, Status string
+	Metadata         map[string]string
+	Created          time.Time
+}
+
+func volumeResource(v openstack.Volume) resource {
+	return resource{v.ID, v.Name, v.Status, v.Metadata, v.CreatedAt}
+}
+
+func snapshotResource(s openstack.Snapshot) resource {
+	return resource{s.ID, s.Name, s.Status, s.Metadata, s.CreatedAt}
+}
+
 func metadataOf(tags volume.Tags) map[string]string {
 	return map[string]string{tokenKey: tags.Token, nameKey: tags.Name, originKey: tags.Origin}
 }
 
-func tagsOf(r openstack.Resource) volume.Tags {
+func tagsOf(r resource) volume.Tags {
 	if r.Metadata[tokenKey] == "" || isRestoredBackup(r) {
 		return volume.Tags{}
 	}
@@ -42,12 +57,13 @@ func tagsOf(r openstack.Resource) volume.Tags {
 }
 
 // isRestoredBackup reports whether the volume has its metadata from another.
-func isRestoredBackup(r openstack.Resource) bool { return r.Metadata[backupKey] != "" }
+func isRestoredBackup(r resource) bool { return r.Metadata[backupKey] != "" }
 
 // tagged makes and deletes volumes, or snapshots, by their token.
-type tagged[T openstack.Listed] struct {
+type tagged[T any] struct {
 	*cloud
 	kind   string
+	common func(T) resource
 	get    func(ctx context.Context, id string) (T, error)
 	search func(ctx context.Context, key, value string) ([]T, error)
 	remove func(ctx context.Context, id string) error
@@ -59,9 +75,9 @@ type tagged[T openstack.Listed] struct {
 func (t tagged[T]) find(ctx context.Context, token string) ([]T, error) {
 	found, err := t.search(ctx, tokenKey, token)
 	// A filter that Cinder does not apply must not widen a deletion.
-	found = slices.DeleteFunc(found, func(item T) bool { return token == "" || tagsOf(item.Common()).Token != token })
+	found = slices.DeleteFunc(found, func(item T) bool { return token == "" || tagsOf(t.common(item)).Token != token })
 	slices.SortFunc(found, func(a, b T) int {
-		return cmp.Or(strings.Compare(a.Common().Created, b.Common().Created), strings.Compare(a.Common().ID, b.Common().ID))
+		return cmp.Or(t.common(a).Created.Compare(t.common(b).Created), strings.Compare(t.common(a).ID, t.common(b).ID))
 	})
 	return found, err
 }
@@ -74,7 +90,7 @@ func (t tagged[T]) ensure(ctx context.Context, token string, create func() (T, e
 	}
 	err = t.request(token, func() (bool, error) {
 		found, err := t.find(ctx, token)
-		first := slices.IndexFunc(found, func(item T) bool { return !isDoomed(item.Common()) })
+		first := slices.IndexFunc(found, func(item T) bool { return !isDoomed(t.common(item)) })
 		if first >= 0 {
 			item = found[first]
 		}
@@ -86,14 +102,14 @@ func (t tagged[T]) ensure(ctx context.Context, token string, create func() (T, e
 	if err != nil {
 		return item, err
 	}
-	id := item.Common().ID
+	id := t.common(item).ID
 	if item, err = t.await(ctx, id, openstack.Creating, openstack.Downloading); err != nil {
 		return item, openstack.Unsure(err)
 	}
-	if isDoomed(item.Common()) {
+	if isDoomed(t.common(item)) {
 		return item, volume.Errorf(volume.ErrUnavailable, "someone is deleting the new Cinder %s %s: try again", t.kind, id)
 	}
-	if item.Common().Status == openstack.Error {
+	if t.common(item).Status == openstack.Error {
 		reason := t.failure(ctx, "create the "+t.kind, id)
 		if err := t.deleteAll(ctx, "", token); err != nil {
 			return item, volume.Errorf(volume.ErrUnavailable, "%s; and deleting it failed: %s", reason.Error(), err.Error())
@@ -102,14 +118,14 @@ func (t tagged[T]) ensure(ctx context.Context, token string, create func() (T, e
 	}
 	twins, err := t.find(ctx, token)
 	for _, twin := range twins {
-		if twin.Common().ID != id && err == nil {
-			err = t.delete(ctx, twin.Common().ID)
+		if t.common(twin).ID != id && err == nil {
+			err = t.delete(ctx, t.common(twin).ID)
 		}
 	}
 	return item, openstack.Unsure(err)
 }
 
-func isDoomed(r openstack.Resource) bool {
+func isDoomed(r resource) bool {
 	return r.Status == openstack.Deleting || r.Status == openstack.ErrorDeleting
 }
 
@@ -117,7 +133,7 @@ func isDoomed(r openstack.Resource) bool {
 func (t tagged[T]) await(ctx context.Context, id string, statuses ...string) (item T, err error) {
 	err = t.wait(ctx, "Cinder to finish with "+t.kind+" "+id, func() (bool, error) {
 		item, err = t.get(ctx, id)
-		return !slices.Contains(statuses, item.Common().Status), err
+		return !slices.Contains(statuses, t.common(item).Status), err
 	})
 	return item, err
 }
@@ -135,11 +151,11 @@ func (t tagged[T]) deleteAll(ctx context.Context, id, token string) error {
 			return err
 		}
 	}
-	original := slices.IndexFunc(found, func(item T) bool { return item.Common().ID == id })
+	original := slices.IndexFunc(found, func(item T) bool { return t.common(item).ID == id })
 	// Twins go first, for only the original tells them from someone's copy.
 	for i, item := range found {
-		if id == "" || original >= 0 && i != original && bornTogether(item.Common(), found[original].Common()) {
-			if err := t.delete(ctx, item.Common().ID); err != nil {
+		if id == "" || original >= 0 && i != original && bornTogether(t.common(item), t.common(found[original])) {
+			if err := t.delete(ctx, t.common(item).ID); err != nil {
 				return err
 			}
 		}
@@ -150,11 +166,8 @@ func (t tagged[T]) deleteAll(ctx context.Context, id, token string) error {
 	return t.delete(ctx, id)
 }
 
-func bornTogether(a, b openstack.Resource) bool {
-	const layout = "2006-01-02T15:04:05"
-	first, errA := time.Parse(layout, a.Created)
-	second, errB := time.Parse(layout, b.Created)
-	return errA == nil && errB == nil && a.Name == b.Name && first.Sub(second).Abs() < twinWindow
+func bornTogether(a, b resource) bool {
+	return !a.Created.IsZero() && a.Name == b.Name && a.Created.Sub(b.Created).Abs() < twinWindow
 }
 
 // delete returns once Cinder no longer has the item.
@@ -172,7 +185,7 @@ func (t tagged[T]) delete(ctx context.Context, id string) error {
 		return refusal
 	}
 	item, err = t.await(ctx, id, openstack.Deleting)
-	switch status := item.Common().Status; {
+	switch status := t.common(item).Status; {
 	case errors.Is(err, volume.ErrNotFound):
 		return nil
 	case err != nil:

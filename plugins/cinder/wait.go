@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
+
 	"github.com/berth-volumes/berth/pkg/volume"
 	"github.com/berth-volumes/berth/plugins/cinder/internal/openstack"
 )
@@ -25,21 +27,33 @@ const (
 // errWaitedTooLong is in the error of a poll whose own time ran out.
 var errWaitedTooLong = volume.Errorf(volume.ErrUnavailable, "gave up waiting")
 
-// poll calls done at growing intervals until it reports true or fails.
+var errNotYet = errors.New("not yet")
+
+// poll calls done at growing intervals until it reports true or fails. Its last
+// call comes after the limit. The intervals vary, to part nodes that collide.
 func poll(ctx context.Context, limit time.Duration, what string, done func() (bool, error)) error {
 	deadline := time.Now().Add(limit)
-	for pause := firstPoll; ; pause = min(pause*3/2, lastPoll) {
-		if ok, err := done(); ok || err != nil {
-			return err
+	var last error
+	_, _ = backoff.Retry(ctx, func() (ok bool, _ error) {
+		if ok, last = done(); ok || last != nil {
+			return ok, nil
 		}
 		if time.Now().After(deadline) {
-			return fmt.Errorf("%w for %s after %s", errWaitedTooLong, what, limit)
+			last = fmt.Errorf("%w for %s after %s", errWaitedTooLong, what, limit)
+			return false, nil
 		}
 		volume.ReportProgress(ctx, volume.Progress{Work: "waiting for " + what})
-		if err := openstack.Sleep(ctx, pause); err != nil {
-			return fmt.Errorf("waiting for %s: %w", what, err)
-		}
+		last = errNotYet
+		return false, last
+	}, backoff.WithMaxElapsedTime(0), backoff.WithBackOff(pauses()))
+	if errors.Is(last, errNotYet) {
+		return fmt.Errorf("waiting for %s: %w", what, ctx.Err())
 	}
+	return last
+}
+
+func pauses() backoff.BackOff {
+	return &backoff.ExponentialBackOff{InitialInterval: firstPoll, Multiplier: 1.5, RandomizationFactor: 0.2, MaxInterval: lastPoll}
 }
 
 func (c *cloud) wait(ctx context.Context, what string, done func() (bool, error)) error {
@@ -83,27 +97,35 @@ func (r request) settle(ctx context.Context) (landed bool, err error) {
 // ensure sends the request unless it has taken effect, and again after a
 // failure that left no trace.
 func (r request) ensure(ctx context.Context, send func() error) error {
-	for attempt := 1; ; attempt++ {
-		if landed, err := r.settle(ctx); err != nil {
-			return err
-		} else if landed {
-			openstack.NoteEffect(ctx)
-			return nil
+	var last error
+	_, err := backoff.Retry(ctx, func() (again bool, _ error) {
+		if again, last = r.try(ctx, send); again {
+			return again, last
 		}
-		if err := errors.Join(os.MkdirAll(filepath.Dir(r.marker), 0o700), os.WriteFile(r.marker, nil, 0o600)); err != nil {
-			return err
-		}
-		err := send()
-		if !openstack.Unanswered(err) {
-			_ = os.Remove(r.marker)
-		} else {
-			_ = os.Chtimes(r.marker, time.Time{}, time.Now())
-		}
-		if !openstack.Transient(err) || attempt == maxRequests {
-			return err
-		}
-		if stop := openstack.Sleep(ctx, firstPoll<<attempt); stop != nil {
-			return fmt.Errorf("%w: %w", err, stop)
-		}
+		return again, backoff.Permanent(last)
+	}, backoff.WithMaxElapsedTime(0), backoff.WithMaxTries(maxRequests), backoff.WithBackOff(pauses()))
+	if !errors.Is(err, last) { // The context ended during a pause.
+		return fmt.Errorf("%w: %w", last, ctx.Err())
 	}
+	return last
+}
+
+// try is one round of ensure. It reports whether another may succeed.
+func (r request) try(ctx context.Context, send func() error) (again bool, _ error) {
+	if landed, err := r.settle(ctx); err != nil {
+		return false, err
+	} else if landed {
+		openstack.NoteEffect(ctx)
+		return false, nil
+	}
+	if err := errors.Join(os.MkdirAll(filepath.Dir(r.marker), 0o700), os.WriteFile(r.marker, nil, 0o600)); err != nil {
+		return false, err
+	}
+	err := send()
+	if !openstack.Unanswered(err) {
+		_ = os.Remove(r.marker)
+	} else {
+		_ = os.Chtimes(r.marker, time.Time{}, time.Now())
+	}
+	return openstack.Transient(err), err
 }

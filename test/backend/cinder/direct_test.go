@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"testing"
 
@@ -41,6 +42,14 @@ func wantCutOff(t *testing.T, file *os.File) {
 	_ = file.Close()
 }
 
+// wantTakeOver checks that an error names a take-over as its way out.
+func wantTakeOver(t *testing.T, err error) {
+	t.Helper()
+	if !slices.Contains(volume.Remedies(err), volume.Remedy{Action: volume.DoTakeOver}) {
+		t.Fatalf("the error %q has the remedies %v, want a take-over", err, volume.Remedies(err))
+	}
+}
+
 func TestTakeOverDirect(t *testing.T) {
 	t.Parallel()
 	p := newProject(t)
@@ -54,7 +63,9 @@ func TestTakeOverDirect(t *testing.T) {
 	defer file.Close()
 
 	held := p.wantAttachments(id, 1)[0].ID
-	wantError(t, errorOf(b.tryMount("data", false)), volume.ErrConflict, "node twin@", "--take-over")
+	refusal := errorOf(b.tryMount("data", false))
+	wantError(t, refusal, volume.ErrConflict, "node twin@")
+	wantTakeOver(t, refusal)
 	if p.wantAttachments(id, 1)[0].ID != held {
 		t.Fatal("the refused node replaced the attachment")
 	}

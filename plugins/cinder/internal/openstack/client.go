@@ -1,6 +1,6 @@
-// Package openstack makes the few calls of Cinder and Nova that the plugin
-// needs. It signs in, retries what is safe to repeat, and gives each error a
-// class and one line that holds no secret.
+// Package openstack wraps the calls of Gophercloud that the plugin needs. It
+// signs in, retries what is safe to repeat, and gives each error a class and
+// one line that holds no secret.
 package openstack
 
 import (
@@ -9,9 +9,11 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptrace"
+	"reflect"
 	"sync/atomic"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	"github.com/gophercloud/gophercloud/v2"
 
 	"github.com/berth-volumes/berth/pkg/volume"
@@ -55,77 +57,95 @@ func (c *Client) Close() {
 	}
 }
 
-// call is one request. Body and reply are JSON, and may be nil.
+// call describes one request.
 type call struct {
-	name         string
-	to           service
-	method, path string
-	body, reply  any
-	// once says that a repeat could do the work twice.
-	once bool
+	name string
+	to   service
+	kind callKind
 }
 
-// do makes the call, with a new token if need be, and repeats it where that is safe.
-func (c *Client) do(ctx context.Context, r call) error {
-	var stale *session
-	start := time.Now()
-	for attempt := 1; ; attempt++ {
-		s, err := c.currentSession(ctx, stale)
-		mayHaveRun := false
-		if err == nil {
-			mayHaveRun, err = c.send(ctx, s, r)
-			if stale == nil && hasStatus(err, http.StatusUnauthorized) {
-				stale = s
-				continue
-			}
-		}
-		if mayHaveRun && r.method != http.MethodGet {
-			NoteEffect(ctx)
-		}
+// callKind says what a request can do to the cloud.
+type callKind int
+
+const (
+	reads callKind = iota
+	// writes is harmless to repeat, and writesOnce could do its work twice.
+	writes
+	writesOnce
+)
+
+// sender makes a request with one of Gophercloud's typed calls.
+type sender func(context.Context, *gophercloud.ServiceClient) error
+
+// do makes the call, and repeats it where that is safe.
+func (c *Client) do(ctx context.Context, r call, send sender) error {
+	var last error
+	start, attempt := time.Now(), 0
+	_, err := backoff.Retry(ctx, func() (none struct{}, _ error) {
+		attempt++
 		var failed *requestError
-		if !errors.As(err, &failed) {
-			return err
+		if last = c.try(ctx, r, send); !errors.As(last, &failed) {
+			return none, backoff.Permanent(last)
 		}
 		if ctx.Err() != nil {
 			failed.class, failed.transient = errors.Join(volume.ErrUnavailable, ctx.Err()), false
 		}
-		if !failed.transient || mayHaveRun && r.once {
-			return err
-		}
 		silent := failed.network && attempt > 1 && time.Since(start) > dialTimeout
-		if attempt >= attempts || silent || failed.retryAfter > maxRetryAfter {
-			failed.transient = false // spares the caller a round of retries of its own
+		switch {
+		case !failed.transient || failed.mayHaveRun && r.kind == writesOnce:
+			return none, backoff.Permanent(last)
+		case attempt == attempts || silent || failed.retryAfter > maxRetryAfter:
+			failed.transient = false // This spares the caller a round of retries of its own.
+			return none, backoff.Permanent(last)
+		case failed.retryAfter > 0:
+			return none, &backoff.RetryAfterError{Duration: failed.retryAfter}
+		}
+		return none, last
+	}, backoff.WithMaxElapsedTime(0), backoff.WithBackOff(&backoff.ExponentialBackOff{InitialInterval: firstBackoff, Multiplier: 2, MaxInterval: maxRetryAfter}))
+	if !errors.Is(err, last) { // The context ended during a pause.
+		return fmt.Errorf("%w: %w", last, ctx.Err())
+	}
+	return err
+}
+
+// try makes the request, and makes it again with a new token if the old one is rejected.
+func (c *Client) try(ctx context.Context, r call, send sender) error {
+	var stale *session
+	for {
+		s, err := c.currentSession(ctx, stale)
+		if err != nil {
 			return err
 		}
-		if stop := Sleep(ctx, max(firstBackoff<<(attempt-1), failed.retryAfter)); stop != nil {
-			return fmt.Errorf("%w: %w", err, stop)
+		if err = c.send(ctx, s, r, send); stale != nil || !hasStatus(err, http.StatusUnauthorized) {
+			return err
 		}
+		stale = s
 	}
 }
 
-// send makes one request, and reports whether the service may have acted on it.
-func (c *Client) send(ctx context.Context, s *session, r call) (mayHaveRun bool, err error) {
-	base, err := s.endpoint(r.to)
+// send makes one request, and notes whether the service may have acted on it.
+func (c *Client) send(ctx context.Context, s *session, r call, send sender) (err error) {
+	endpoint, err := s.endpoint(r.to)
 	if err != nil {
-		return false, err
+		return err
 	}
 	done := c.observe(r.name)
 	defer func() { done(err) }()
 	var connected atomic.Bool
 	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }})
-	_, err = s.provider.Request(ctx, r.method, base+r.path, &gophercloud.RequestOpts{ //nolint:bodyclose // Request closes it
-		JSONBody:     r.body,
-		JSONResponse: r.reply,
-		OkCodes:      []int{http.StatusOK, http.StatusAccepted, http.StatusNoContent},
-		MoreHeaders:  map[string]string{"OpenStack-API-Version": r.to.version},
-	})
-	if err == nil {
-		return true, nil
+	err = send(ctx, &gophercloud.ServiceClient{ProviderClient: s.provider, Endpoint: endpoint, Type: r.to.types[0], Microversion: r.to.microversion})
+	mayHaveRun := true
+	if err != nil {
+		failed := s.explain(r.to, err)
+		failed.unanswered = failed.status == 0 && connected.Load() ||
+			failed.status == http.StatusBadGateway || failed.status == http.StatusGatewayTimeout
+		failed.mayHaveRun = failed.unanswered || failed.status >= http.StatusInternalServerError || isSuccess(failed.status)
+		err, mayHaveRun = failed, failed.mayHaveRun
 	}
-	failed := s.explain(r.to, err)
-	failed.unanswered = failed.status == 0 && connected.Load() ||
-		failed.status == http.StatusBadGateway || failed.status == http.StatusGatewayTimeout
-	return failed.unanswered || failed.status >= http.StatusInternalServerError, failed
+	if mayHaveRun && r.kind != reads {
+		NoteEffect(ctx)
+	}
+	return err
 }
 
 func (c *Client) observe(name string) (done func(error)) {
@@ -137,21 +157,30 @@ func (c *Client) observe(name string) (done func(error)) {
 	}
 }
 
-// fetch makes a call whose reply is {key: T}. A reply without the key is an
-// error, and never an empty result.
-func fetch[T any](ctx context.Context, c *Client, r call, key string) (T, error) {
-	reply := envelope[T]{key: key}
-	r.reply = &reply
-	err := c.do(ctx, r)
-	return reply.value, err
+// act makes a call whose reply is not read. Gophercloud expects one status of
+// each call, but any success will do.
+func (c *Client) act(ctx context.Context, r call, send sender) error {
+	return c.do(ctx, r, func(ctx context.Context, api *gophercloud.ServiceClient) error {
+		err := send(ctx, api)
+		if reply, ok := errors.AsType[gophercloud.ErrUnexpectedResponseCode](err); ok && isSuccess(reply.Actual) {
+			return nil
+		}
+		return err
+	})
 }
 
-// Sleep waits for the given time, or until ctx ends.
-func Sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
+// fetch makes a call that returns one thing. Gophercloud reads a reply of {}
+// as a zero value, which must not pass for a result.
+func fetch[T any](ctx context.Context, c *Client, r call, send func(context.Context, *gophercloud.ServiceClient) (*T, error)) (result T, _ error) {
+	err := c.do(ctx, r, func(ctx context.Context, api *gophercloud.ServiceClient) error {
+		reply, err := send(ctx, api)
+		if err != nil {
+			return err
+		} else if reply == nil || reflect.ValueOf(*reply).IsZero() {
+			return errEmptyReply
+		}
+		result = *reply
 		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
+	})
+	return result, err
 }

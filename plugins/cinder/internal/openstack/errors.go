@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/gophercloud/gophercloud/v2"
@@ -18,6 +19,8 @@ import (
 )
 
 const maxMessage = 400
+
+var errEmptyReply = errors.New("it holds no result")
 
 // requestError is a request that failed. It keeps no reply, as one may hold a secret.
 type requestError struct {
@@ -31,6 +34,8 @@ type requestError struct {
 	retryAfter time.Duration
 	// unanswered says that the service may still be working on the request.
 	unanswered bool
+	// mayHaveRun says that the request may have had an effect, or may yet.
+	mayHaveRun bool
 }
 
 func (e *requestError) Error() string { return e.text }
@@ -54,6 +59,22 @@ func Unanswered(err error) bool {
 func Refused(err error) bool {
 	return hasStatus(err, http.StatusBadRequest) || hasStatus(err, http.StatusConflict)
 }
+
+// RefusedForStatus reports whether Cinder, asked directly or by Nova, refused
+// because of the volume's status. Only the text tells that from other refusals.
+func RefusedForStatus(err error) bool {
+	return Refused(err) && strings.Contains(err.Error(), "status must be")
+}
+
+// IgnoreNotFound returns err, unless it is [volume.ErrNotFound].
+func IgnoreNotFound(err error) error {
+	if errors.Is(err, volume.ErrNotFound) {
+		return nil
+	}
+	return err
+}
+
+func isSuccess(status int) bool { return status/100 == 2 }
 
 func hasStatus(err error, status int) bool {
 	var failed *requestError
@@ -91,14 +112,14 @@ func (s *session) explainReply(from service, reply gophercloud.ErrUnexpectedResp
 	case status == http.StatusNotFound && kind == "itemNotFound": // and not some gateway's page
 		e.class, e.text = volume.ErrNotFound, from.name+" says: "+message
 	case status == http.StatusNotAcceptable:
-		e.class, e.text = volume.ErrUnsupported, fmt.Sprintf("%s is too old: it lacks microversion %q", from.name, from.version)
+		e.class, e.text = volume.ErrUnsupported, fmt.Sprintf("%s is too old: it lacks microversion %s", from.name, from.microversion)
 	case status == http.StatusConflict:
 		e.class = volume.ErrConflict
 	case status == http.StatusRequestEntityTooLarge && kind == "overLimit":
 		e.class, e.text = volume.ErrNoSpace, "over the project's quota: "+message+": free some, or have the quota raised"
 	case status != http.StatusBadRequest && status != http.StatusForbidden:
 		e.class, e.text = volume.ErrUnavailable, fmt.Sprintf("%s at %s answered %d: %s", from.name, hostOf(reply.URL), status, message)
-		e.transient = status == http.StatusTooManyRequests || status >= http.StatusInternalServerError
+		e.transient = status == http.StatusTooManyRequests || status >= http.StatusInternalServerError || isSuccess(status)
 		if seconds, err := strconv.ParseUint(reply.ResponseHeader.Get("Retry-After"), 10, 16); err == nil {
 			e.retryAfter = time.Duration(seconds) * time.Second
 		}

@@ -65,6 +65,7 @@ func TestRegionIsNeverGuessed(t *testing.T) {
 func FuzzReply(f *testing.F) {
 	f.Add(http.StatusNotFound, []byte(`{"itemNotFound": {"message": "no\nhunter2"}}`))
 	f.Add(http.StatusNotFound, []byte(`<html>`))
+	f.Add(http.StatusOK, []byte(`{}`))
 	f.Add(http.StatusOK, []byte(`{"attachments": [{"connection_info": {"ports": [6789, "3300"]}}], "attachments_links": [{"rel": "next"}]}`))
 	s := &session{provider: new(gophercloud.ProviderClient), Credentials: Credentials{auth: gophercloud.AuthOptions{Password: "hunter2"}}}
 	f.Fuzz(func(t *testing.T, status int, body []byte) {
@@ -75,7 +76,7 @@ func FuzzReply(f *testing.F) {
 		if errors.Is(err, volume.ErrNotFound) && (status != http.StatusNotFound || !json.Valid(body)) {
 			t.Fatalf("%d %q passes for an absence", status, body)
 		}
-		if reply := (envelope[[]Attachment]{key: "attachments"}); json.Unmarshal(body, &reply) == nil && reply.value == nil {
+		if items, _, err := attachmentList.read(gophercloud.Result{Body: json.RawMessage(body)}); err == nil && items == nil {
 			t.Fatalf("%q passes for an empty list", body)
 		}
 	})

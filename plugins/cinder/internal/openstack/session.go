@@ -1,12 +1,10 @@
 package openstack
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"net"
 	"net/http"
-	"slices"
 	"strings"
 
 	"github.com/gophercloud/gophercloud/v2"
@@ -16,26 +14,13 @@ import (
 	"github.com/berth-volumes/berth/pkg/volume"
 )
 
-// service is one of the cloud's APIs.
-type service struct {
-	name string
-	// types are its names in the catalog, and version is the microversion header.
-	types   []string
-	version string
-}
-
-var (
-	keystone = service{name: "Keystone"}
-	// 3.54 brings the mode of an attachment, and 2.60 multiattach.
-	cinder = service{"Cinder", []string{"volumev3", "block-storage"}, "volume 3.54"}
-	nova   = service{"Nova", []string{"compute"}, "compute 2.60"}
-)
-
 // session is one token, with the catalog that came with it.
 type session struct {
 	Credentials
 	provider *gophercloud.ProviderClient
 	catalog  []tokens.CatalogEntry
+	// project is the id of the token's project, if it has one.
+	project string
 }
 
 // currentSession signs in if there is no token yet, or if the token is stale's.
@@ -96,6 +81,7 @@ func (s *session) authenticate(ctx context.Context) error {
 	}
 	result, ok := s.provider.GetAuthResult().(interface {
 		ExtractServiceCatalog() (*tokens.ServiceCatalog, error)
+		ExtractProject() (*tokens.Project, error)
 	})
 	if !ok {
 		return volume.Errorf(volume.ErrUnsupported, "Keystone gave no service catalog")
@@ -105,37 +91,10 @@ func (s *session) authenticate(ctx context.Context) error {
 		return s.explain(keystone, err)
 	}
 	s.catalog = catalog.Entries
+	if project, err := result.ExtractProject(); err == nil && project != nil {
+		s.project = project.ID
+	}
 	return nil
-}
-
-// endpoint returns the service's URL, with a final slash. It never picks a
-// region by chance.
-func (s *session) endpoint(of service) (string, error) {
-	var url string
-	var all, matching []string
-	for _, entry := range s.catalog {
-		for _, endpoint := range entry.Endpoints {
-			if !slices.Contains(of.types, entry.Type) || endpoint.Interface != string(s.endpoints.Availability) {
-				continue
-			}
-			region := cmp.Or(endpoint.RegionID, endpoint.Region)
-			all = append(all, region)
-			if s.endpoints.Region == "" || s.endpoints.Region == region {
-				url, matching = cmp.Or(url, endpoint.URL), append(matching, region)
-			}
-		}
-	}
-	slices.Sort(all)
-	regions := strings.Join(slices.Compact(all), ", ")
-	switch {
-	case len(all) == 0:
-		return "", volume.Errorf(volume.ErrInvalid, "the cloud lists no %s endpoint for %s: check the interface, and that the credentials name a project", s.endpoints.Availability, of.name)
-	case len(matching) == 0:
-		return "", volume.Errorf(volume.ErrInvalid, "the cloud has no %s in region %q: set region to one of %s", of.name, s.endpoints.Region, regions)
-	case len(slices.Compact(matching)) > 1:
-		return "", volume.Errorf(volume.ErrInvalid, "the cloud has %s in several regions: set region to one of %s", of.name, regions)
-	}
-	return gophercloud.NormalizeURL(url), nil
 }
 
 // scrub makes another program's text one short line without this session's secrets.
