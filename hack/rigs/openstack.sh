@@ -26,7 +26,7 @@ password = rig-admin-password
 project_name = admin
 user_domain_id = default
 project_domain_id = default"
-export RIG_DIR=$dir RIG_ADDR=$addr RIG_PORT=$port RIG_CEPH_CONF=$ceph_conf no_proxy='*'
+export RIG_DIR=$dir RIG_ADDR=$addr RIG_PORT=$port RIG_CEPH_CONF=$ceph_conf RIG_VOLUME_KEY=00112233445566778899aabbccddeeff no_proxy='*'
 
 if [ -n "$(ls -A "$dir" 2>/dev/null)" ]; then
 	echo "$dir is not empty" >&2
@@ -114,7 +114,7 @@ configure cinder <<-CONF
 	quota_snapshots = 100
 	[ceph]
 	volume_backend_name = ceph
-	volume_driver = cinder.volume.drivers.rbd.RBDDriver
+	volume_driver = __main__.SlowRBDDriver
 	rbd_ceph_conf = $ceph_conf
 	rbd_user = user
 	rbd_pool = rbd
@@ -123,6 +123,9 @@ configure cinder <<-CONF
 	volume_driver = __main__.HollowISCSIDriver
 	[nova]
 	$account
+	[key_manager]
+	backend = cinder.keymgr.conf_key_mgr.ConfKeyManager
+	fixed_key = $RIG_VOLUME_KEY
 CONF
 configure nova <<-CONF
 	[DEFAULT]

@@ -2,6 +2,7 @@
 
 A server whose metadata has "qmp", the path of a QEMU monitor socket, gets its
 volumes hot-plugged into that QEMU. Other servers exist only as records.
+QEMU decrypts an encrypted volume, as it does under libvirt.
 
 A key of the server's metadata that is a volume's id gives that volume a quirk:
   fail-attach, fail-detach   the hypervisor fails
@@ -11,6 +12,7 @@ A key of the server's metadata that is a volume's id gives that volume a quirk:
 import json
 import socket
 import time
+import uuid
 
 from nova.virt import fake
 
@@ -44,8 +46,12 @@ def node_name(connection):
 def plug(instance, connection):
     data, serial, node = connection["data"], connection["serial"], node_name(connection)
     pool, image = data["name"].split("/")
-    qmp(instance, "blockdev-add", driver="rbd", pool=pool, image=image, user=data["auth_username"],
-        conf=rig.CEPH_CONF, discard="unmap", **{"node-name": node, "read-only": data["access_mode"] == "ro"})
+    disk = dict(driver="rbd", pool=pool, image=image, user=data["auth_username"], conf=rig.CEPH_CONF)
+    if data.get("encrypted"):
+        key = "key" + uuid.uuid4().hex
+        qmp(instance, "object-add", id=key, data=rig.VOLUME_KEY, **{"qom-type": "secret"})
+        disk = {"driver": "luks", "key-secret": key, "file": disk}
+    qmp(instance, "blockdev-add", discard="unmap", **disk, **{"node-name": node, "read-only": data["access_mode"] == "ro"})
     if quirk(instance, connection) == "scsi":
         if "scsi" not in devices(instance):
             qmp(instance, "device_add", driver="virtio-scsi-pci", id="scsi")

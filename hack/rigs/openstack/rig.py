@@ -6,6 +6,7 @@ DIR = os.environ["RIG_DIR"]
 ADDR = os.environ["RIG_ADDR"]
 CEPH_CONF = os.environ["RIG_CEPH_CONF"]
 KEYSTONE, CINDER, NOVA, PLACEMENT, NEUTRON = (int(os.environ["RIG_PORT"]) + n for n in range(5))
+VOLUME_KEY = os.environ["RIG_VOLUME_KEY"]
 PASSWORD = "rig-admin-password"
 
 # At the default thresholds, these services spend much of their time collecting.

@@ -6,7 +6,7 @@ from cinder.cmd import volume as volume_command  # early: it patches the standar
 import sys
 
 import eventlet
-from cinder import coordination, objects, rpc, service
+from cinder import context, coordination, objects, rpc, service
 from oslo_config import cfg
 from oslo_log import log
 
@@ -14,6 +14,33 @@ objects.register_all()
 
 from cinder.db import migration
 from cinder.volume import driver
+from cinder.volume.drivers import rbd
+
+
+class SlowRBDDriver(rbd.RBDDriver):
+    """Cinder's driver, which can be made as slow as one that copies every block.
+
+    A clone or a restore waits while its source volume's metadata has the key "slow-copy".
+    """
+
+    def __init__(self, *args, **kwargs):
+        super().__init__(*args, **kwargs)
+        # This spares each use of an encrypted volume seconds of key derivation.
+        execute, cheap = self._execute, {"key-secret=luks_sec": "key-secret=luks_sec,iter-time=10"}
+        self._execute = lambda *words, **options: execute(*(cheap.get(word, word) for word in words), **options)
+
+    @staticmethod
+    def hold(source):
+        while "slow-copy" in objects.Volume.get_by_id(context.get_admin_context(), source).metadata:
+            eventlet.sleep(0.3)
+
+    def create_cloned_volume(self, volume, src_vref):
+        self.hold(src_vref.id)
+        return super().create_cloned_volume(volume, src_vref)
+
+    def create_volume_from_snapshot(self, volume, snapshot):
+        self.hold(snapshot.volume_id)
+        return super().create_volume_from_snapshot(volume, snapshot)
 
 
 class HollowISCSIDriver(driver.VolumeDriver):

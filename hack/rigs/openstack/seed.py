@@ -35,10 +35,15 @@ def catalog():
 
 def types():
     for name, specs in (("ceph", {"volume_backend_name": "ceph"}),
+                        ("ssd", {"volume_backend_name": "ceph"}),
                         ("shared", {"volume_backend_name": "ceph", "multiattach": "<is> True"}),
                         ("iscsi", {"volume_backend_name": "iscsi"}),
                         ("nowhere", {"volume_backend_name": "none"})):
         post(rig.CINDER, f"/v3/{token['project']['id']}/types", volume_type={"name": name, "extra_specs": specs})
+    path = f"/v3/{token['project']['id']}/types"
+    luks = post(rig.CINDER, path, volume_type={"name": "luks", "extra_specs": {"volume_backend_name": "ceph"}})["volume_type"]
+    post(rig.CINDER, f"{path}/{luks['id']}/encryption", encryption={
+        "provider": "luks", "cipher": "aes-xts-plain64", "key_size": 256, "control_location": "front-end"})
 
 
 def flavor():

@@ -23,9 +23,9 @@ type OpenStackConfig struct {
 	Compute bool
 }
 
-// OpenStack is a running cloud with the region RegionOne and four volume types:
-// "ceph" (the default), "shared" (multiattach), "iscsi" (a hollow backend) and
-// "nowhere" (no backend at all).
+// OpenStack is a running cloud with the region RegionOne and these volume types:
+// "ceph" (the default), "ssd" (the same), "shared" (multiattach), "luks"
+// (encrypted), "iscsi" (a hollow backend) and "nowhere" (no backend at all).
 type OpenStack struct {
 	// Dir holds each service's log.
 	Dir string
