@@ -21,6 +21,7 @@ import (
 
 	"github.com/berth-volumes/berth/pkg/volume"
 	"github.com/berth-volumes/berth/plugins/cinder"
+	"github.com/berth-volumes/berth/test/internal/rig"
 )
 
 func (n *node) health(config cinder.Config) error {
@@ -49,8 +50,13 @@ func TestSignIn(t *testing.T) {
   application: {auth_type: v3applicationcredential, auth: {auth_url: %[1]q, application_credential_id: %[4]s, application_credential_secret: %[5]q}}
   private:     {cacert: %[7]q, auth: {auth_url: %[6]q, %[2]s, password: %[3]s}}
   untrusted:   {auth: {auth_url: %[6]q, %[2]s, password: %[3]s}}
+  insecure:    {insecure: true, auth: {auth_url: %[6]q, %[2]s, password: %[3]s}}
+  older-names: {auth: {auth_url: %[1]q, username: %[9]s, tenant_name: %[9]s, default_domain_name: Default, password: %[3]s}}
+  vendor:      {profile: examplecloud, auth: {auth_url: %[1]q, %[2]s, password: %[3]s}}
+  regional:    {regions: [Mars, {name: RegionOne, values: {auth: {auth_url: %[1]q}}}], auth: {%[2]s, password: %[3]s}}
+  overridden:  {region_name: Mars, block_storage_endpoint_override: "http://%[10]s", auth: {auth_url: %[1]q, %[2]s, password: %[3]s}}
   closed:      {auth: {auth_url: "http://127.0.0.1:1/v3", %[2]s, password: %[3]s}}
-`, keystoneURL, user, p.Password, credential.ID, credential.Secret, secure.authURL(), ca, strings.TrimSuffix(keystoneURL, "/v3")), 0o600))
+`, keystoneURL, user, p.Password, credential.ID, credential.Secret, secure.authURL(), ca, strings.TrimSuffix(keystoneURL, "/v3"), p.Name, rig.CinderAddress), 0o600))
 
 	for _, c := range []struct {
 		name   string
@@ -69,6 +75,11 @@ func TestSignIn(t *testing.T) {
 			"OS_APPLICATION_CREDENTIAL_ID": credential.ID, "OS_APPLICATION_CREDENTIAL_SECRET": credential.Secret}},
 		{name: "private CA", config: cinder.Config{Cloud: "private", CloudsFile: file}},
 		{name: "private CA in the configuration", config: cinder.Config{Cloud: "untrusted", CloudsFile: file, CACert: ca}},
+		{name: "insecure", config: cinder.Config{Cloud: "insecure", CloudsFile: file}},
+		{name: "older names", config: cinder.Config{Cloud: "older-names", CloudsFile: file}},
+		{name: "vendor's profile", config: cinder.Config{Cloud: "vendor", CloudsFile: file}},
+		{name: "values of a region", config: cinder.Config{Cloud: "regional", CloudsFile: file, Region: "RegionOne"}},
+		{name: "unversioned override", config: cinder.Config{Cloud: "overridden", CloudsFile: file}},
 		{name: "unknown CA", config: cinder.Config{Cloud: "untrusted", CloudsFile: file}, class: volume.ErrInvalid, says: "caCert"},
 		{name: "wrong password", config: cinder.Config{Cloud: "wrong", CloudsFile: file}, class: volume.ErrInvalid, says: "rejected the credentials"},
 		{name: "no password", config: cinder.Config{Cloud: "no-password", CloudsFile: file}, class: volume.ErrInvalid, says: "password"},

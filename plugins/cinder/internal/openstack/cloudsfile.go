@@ -115,8 +115,10 @@ func readCloudsFile(path string) (file cloudsFile, _ error) {
 	}
 	if err := yaml.Unmarshal(data, &file); err != nil {
 		// The error's own text quotes the file, and so may hold a password.
-		return file, fmt.Errorf("%s is malformed at %s: check its indentation and quotes, and that it is saved as UTF-8",
-			path, cmp.Or(yamlLine.FindString(err.Error()), "an unknown line"))
+		if line := yamlLine.FindString(err.Error()); line != "" {
+			path += ", " + line + ","
+		}
+		return file, fmt.Errorf("%s is malformed: check that it holds only YAML, indented with plain spaces and saved as UTF-8", path)
 	}
 	return file, nil
 }

@@ -54,7 +54,8 @@ func (s Source) Load() (c Credentials, err error) {
 // read merges the places that settings come from.
 func (s Source) read() (settings, error) {
 	variables := s.variables()
-	name, region := cmp.Or(s.Cloud, variables["cloud"]), cmp.Or(s.Region, os.Getenv("OS_REGION_NAME"))
+	name, region := cmp.Or(s.Cloud, variables["cloud"]), cmp.Or(s.Region, variables["region_name"], os.Getenv("OS_REGION_NAME"))
+	delete(variables, "profile") // "cloud" is the older name of this, but OS_CLOUD names an entry.
 	if name == "" && (s.File == "" || variables["auth_url"] != "") {
 		if variables["auth_url"] == "" {
 			return nil, errors.New("there are none with an auth URL: set cloud to an entry of clouds.yaml, or give OS_AUTH_URL and the other OS_* variables")
