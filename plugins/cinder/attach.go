@@ -29,7 +29,11 @@ func (p *Plugin) Attach(ctx context.Context, req volume.AttachRequest) (_ volume
 		return volume.Attachment{}, volume.Errorf(volume.ErrConflict,
 			"Cinder volume %s is read-only: import it with a reader-only access mode, or run `openstack volume set --read-write`", v.ID)
 	}
-	attachment, err := p.node.attach(ctx, c, req)
+	var attachment volume.Attachment
+	err = c.inTurn(ctx, v.ID, func() (err error) {
+		attachment, err = p.node.attach(ctx, c, req)
+		return err
+	})
 	if err != nil || !v.Multiattach {
 		return attachment, err
 	}
@@ -39,6 +43,25 @@ func (p *Plugin) Attach(ctx context.Context, req volume.AttachRequest) (_ volume
 		return volume.Attachment{}, heldBy(v, found[0])
 	}
 	return attachment, err
+}
+
+// inTurn repeats a request that Cinder refuses only because it is attaching or
+// detaching a shared volume for another node. It does one of those at a time.
+func (c *cloud) inTurn(ctx context.Context, id string, request func() error) error {
+	return c.wait(ctx, "other nodes to finish attaching or detaching volume "+id, func() (bool, error) {
+		refusal := request()
+		if openstack.RefusedForStatus(refusal) {
+			if v, err := c.Volume(ctx, id); err == nil && v.Multiattach && isUsable(v) {
+				return false, nil
+			}
+		}
+		return true, refusal
+	})
+}
+
+// isUsable reports whether the volume can be attached now, or once Cinder has finished with it.
+func isUsable(v openstack.Volume) bool {
+	return v.Status == openstack.Available || v.Status == openstack.InUse || isChanging(v)
 }
 
 // Detach implements [volume.Attacher].
@@ -116,7 +139,7 @@ func (p *Plugin) Fence(ctx context.Context, req volume.FenceRequest) error {
 	if err := p.ceph.Fence(ctx, target, req); err != nil {
 		return c.explainFence(ctx, req.Volume.Handle, err)
 	}
-	if err := c.DeleteAttachment(ctx, req.Attachment.ID); err != nil {
+	if err := c.dropAttachment(ctx, req.Volume.Handle, req.Attachment.ID); err != nil {
 		return err
 	}
 	return c.explainFence(ctx, req.Volume.Handle, p.ceph.Fence(ctx, target, req))
@@ -135,7 +158,11 @@ func (c *cloud) explainFence(ctx context.Context, id string, failure error) erro
 
 // makeRoom refuses a volume that has a rival holder, or takes it from them.
 func (p *Plugin) makeRoom(ctx context.Context, c *cloud, v openstack.Volume, holders []holder, req volume.AttachRequest) error {
-	for _, rival := range rivals(v, holders, req) {
+	found, err := c.obstacles(ctx, v, holders, req)
+	if err != nil {
+		return err
+	}
+	for _, rival := range found {
 		if !req.TakeOver {
 			return heldBy(v, rival)
 		}
@@ -165,7 +192,7 @@ func (p *Plugin) evict(ctx context.Context, c *cloud, v volume.Volume, rival hol
 		}
 		openstack.NoteEffect(ctx)
 	}
-	return c.DeleteAttachment(ctx, rival.ID)
+	return c.dropAttachment(ctx, v.Handle, rival.ID)
 }
 
 // explainRefusal names the holder or the state behind a refused attachment.
@@ -179,6 +206,8 @@ func (c *cloud) explainRefusal(ctx context.Context, req volume.AttachRequest, re
 		return refusal
 	case len(found) > 0:
 		return heldBy(v, found[0])
+	case v.Multiattach && openstack.RefusedForStatus(refusal) && isUsable(v): // It is another node's turn.
+		return refusal
 	case v.Status != openstack.Available && v.Status != openstack.InUse:
 		return volume.Errorf(volume.ErrUnavailable, "Cinder volume %s is %s, and cannot be attached until it is available", v.ID, v.Status)
 	}

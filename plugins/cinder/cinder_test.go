@@ -111,7 +111,9 @@ func TestDirectIDStaysWithTheRoot(t *testing.T) {
 
 func TestCheckNode(t *testing.T) {
 	absent := filepath.Join(t.TempDir(), "absent")
-	server := Config{Attach: AttachNova, ServerID: configuredID, Cloud: "a", CloudsFile: absent}
+	metadata := httptest.NewServer(http.NotFoundHandler())
+	defer metadata.Close()
+	server := Config{Attach: AttachNova, ServerID: configuredID, MetadataURL: metadata.URL, Cloud: "a", CloudsFile: absent}
 	direct := Config{Attach: AttachDirect, Secret: "cloud", CephSecret: "ceph"}
 	for _, c := range []struct {
 		config Config

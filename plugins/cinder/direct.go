@@ -79,7 +79,7 @@ func (c *attempt) dropFailed(ctx context.Context) (err error) {
 		}
 	}
 	c.holders = slices.DeleteFunc(c.holders, func(h holder) bool {
-		failed := c.intends() && h.Server == "" && h.Mode == "" && h.Connection.Transport == ""
+		failed := c.intends() && h.Server == "" && h.Status != openstack.Attached && h.Mode == "" && h.Connection.Transport == ""
 		if failed && err == nil {
 			err = c.DeleteAttachment(ctx, h.ID)
 		}
@@ -167,7 +167,7 @@ func (c *cloud) detachDirect(ctx context.Context, id, nodeID string) error {
 	} else if err != nil {
 		return err
 	}
-	if err := c.dropAttachments(ctx, own.holders, nodeID); err != nil {
+	if err := c.dropAttachments(ctx, id, own.holders, nodeID); err != nil {
 		return err
 	}
 	if err := own.dropFailed(ctx); err != nil {

@@ -18,6 +18,9 @@ func (p *Plugin) Expand(ctx context.Context, req volume.ExpandRequest) (_ volume
 	}
 	var refusal error
 	if v.Size < want {
+		if isUnwritten(req.Volume, v) {
+			defer c.renewStamp(ctx, id)
+		}
 		// A refusal may be the answer to the repeat of a request that worked.
 		if refusal = c.ExtendVolume(ctx, id, want); refusal != nil && !openstack.Refused(refusal) {
 			return volume.ExpandResult{}, refusal
@@ -31,10 +34,13 @@ func (p *Plugin) Expand(ctx context.Context, req volume.ExpandRequest) (_ volume
 		return volume.ExpandResult{Size: bytesOf(v.Size)}, nil
 	case v.Status == openstack.ErrorExtending:
 		return volume.ExpandResult{}, volume.Errorf(volume.ErrNeedsRepair, "%s; an operator of the cloud must reset the state of %s", c.failure(ctx, "grow the volume", id).Error(), id)
+	case openstack.RefusedForStatus(refusal):
+		return volume.ExpandResult{}, volume.Errorf(volume.ErrConflict, "Cinder volume %s is %s, and can grow only while it is available or in use: %s", id, v.Status, refusal.Error())
 	case refusal != nil:
 		return volume.ExpandResult{}, refusal
 	}
-	return volume.ExpandResult{}, c.failure(ctx, "grow the volume", id)
+	// Cinder accepted the request, and has finished with it at the old size.
+	return volume.ExpandResult{}, volume.NoEffect(c.failure(ctx, "grow the volume", id))
 }
 
 // ExpandNode implements [volume.NodeExpander].

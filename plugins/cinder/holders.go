@@ -18,6 +18,8 @@ const mountpointPrefix = "berth:"
 type holder struct {
 	openstack.Attachment
 	mountpoint string
+	// shelved is set by obstacles only.
+	shelved bool
 }
 
 // is reports whether the holder is the server or the direct node with this id.
@@ -29,6 +31,9 @@ func (h holder) is(nodeID string) bool {
 }
 
 func (h holder) String() string {
+	if h.shelved {
+		return "the shelved server " + h.Server
+	}
 	if h.Server != "" {
 		return "server " + h.Server
 	}
@@ -80,6 +85,46 @@ func rivals(v openstack.Volume, holders []holder, req volume.AttachRequest) []ho
 	return slices.DeleteFunc(others, func(h holder) bool {
 		return !req.Volume.Access.ReadOnly() || h.Server != "" || h.Mode != modeReadWrite
 	})
+}
+
+// obstacles returns the rivals, and the shelved servers that keep a shared
+// volume reserved. Cinder attaches such a volume to nobody else.
+func (c *cloud) obstacles(ctx context.Context, v openstack.Volume, holders []holder, req volume.AttachRequest) (found []holder, err error) {
+	_, others := split(holders, req.NodeID)
+	for _, h := range others {
+		if h.Server != "" && v.Status == openstack.Reserved {
+			if h.shelved, err = c.Shelved(ctx, h.Server); err != nil {
+				return nil, err
+			}
+		}
+		if h.shelved || len(rivals(v, []holder{h}, req)) > 0 {
+			found = append(found, h)
+		}
+	}
+	return found, nil
+}
+
+// dropAttachments deletes one node's attachments at Cinder.
+func (c *cloud) dropAttachments(ctx context.Context, id string, holders []holder, nodeID string) error {
+	own, _ := split(holders, nodeID)
+	for _, h := range own {
+		if err := c.dropAttachment(ctx, id, h.ID); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// dropAttachment returns once Cinder no longer lists the attachment.
+func (c *cloud) dropAttachment(ctx context.Context, id, attachment string) error {
+	if err := c.DeleteAttachment(ctx, attachment); err != nil {
+		return err
+	}
+	left, err := c.Attachments(ctx, id)
+	if slices.ContainsFunc(left, func(a openstack.Attachment) bool { return a.ID == attachment }) {
+		return volume.Errorf(volume.ErrUnavailable, "Cinder accepted the deletion of attachment %s of volume %s, and still has it: ask the operator of the cloud", attachment, id)
+	}
+	return err
 }
 
 func heldBy(v openstack.Volume, rival holder) error {

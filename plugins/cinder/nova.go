@@ -37,8 +37,9 @@ func (n *serverNode) attach(ctx context.Context, c *cloud, req volume.AttachRequ
 	id, server := req.Volume.Handle, req.NodeID
 	request := c.serverRequest(ctx, id, server)
 	begun, err := request.settle(ctx)
+	first := false
 	if err == nil && !begun {
-		err = n.beginAttach(ctx, c, request, req)
+		first, err = n.beginAttach(ctx, c, request, req)
 	}
 	if err != nil {
 		return volume.Attachment{}, err
@@ -61,42 +62,48 @@ func (n *serverNode) attach(ctx context.Context, c *cloud, req volume.AttachRequ
 		// serverId copied from another machine, undoing it would pull that one's disk.
 		err = n.awaitDisk(ctx, id, func() error { return hasDisk(ctx, id) })
 	}
-	return volume.Attachment{ID: attachment, Context: map[string]string{serverKey: server}}, err
+	result := volume.Attachment{ID: attachment, Context: map[string]string{serverKey: server}}
+	if first && err == nil {
+		result.Context[firstKey] = "true"
+	} else if first {
+		c.renewStamp(ctx, id)
+	}
+	return result, err
 }
 
-func (n *serverNode) beginAttach(ctx context.Context, c *cloud, request request, req volume.AttachRequest) error {
+// beginAttach asks Nova for the attachment, and reports whether that is the
+// first of an encrypted volume that was made empty.
+func (n *serverNode) beginAttach(ctx context.Context, c *cloud, request request, req volume.AttachRequest) (first bool, _ error) {
 	id, server := req.Volume.Handle, req.NodeID
 	v, holders, err := c.inspect(ctx, id)
 	if err != nil {
-		return err
+		return false, err
 	}
 	if req.TakeOver { // take nothing from anyone for a server that is not there
 		if err := n.checkServer(ctx, c, server); err != nil {
-			return err
+			return false, err
 		}
 	}
 	if err := n.makeRoom(ctx, c, v, holders, req); err != nil {
-		return err
+		return false, err
 	}
-	if err := c.dropAttachments(ctx, holders, server); err != nil { // Nova does not know of them
-		return err
+	if err := c.dropAttachments(ctx, id, holders, server); err != nil { // Nova does not know of them
+		return false, err
 	}
-	err = request.ensure(ctx, func() error { return c.AttachToServer(ctx, server, id) })
-	if errors.Is(err, volume.ErrNotFound) {
-		return cmp.Or(n.checkServer(ctx, c, server), err)
-	}
-	return c.explainRefusal(ctx, req, err)
-}
-
-// dropAttachments deletes one node's attachments at Cinder.
-func (c *cloud) dropAttachments(ctx context.Context, holders []holder, nodeID string) error {
-	own, _ := split(holders, nodeID)
-	for _, h := range own {
-		if err := c.DeleteAttachment(ctx, h.ID); err != nil {
-			return err
+	err = request.ensure(ctx, func() error {
+		if v.Encrypted { // The proof must be fresh for each request.
+			now, err := c.Volume(ctx, id)
+			if err != nil {
+				return err
+			}
+			first = isUnwritten(req.Volume, now)
 		}
+		return c.AttachToServer(ctx, server, id)
+	})
+	if errors.Is(err, volume.ErrNotFound) {
+		return false, cmp.Or(n.checkServer(ctx, c, server), err)
 	}
-	return nil
+	return first, c.explainRefusal(ctx, req, err)
 }
 
 // detachServer returns once neither Nova nor Cinder has the volume on the server.
@@ -119,16 +126,25 @@ func (c *cloud) detachServer(ctx context.Context, id, server string) error {
 	if err != nil {
 		return openstack.IgnoreNotFound(err)
 	}
-	return c.dropAttachments(ctx, holders, server)
+	return c.dropAttachments(ctx, id, holders, server)
 }
 
-// askToDetach asks Nova once, for a late repeat would hit the next attachment.
-// It reports whether the volume is still attached afterwards.
+// askToDetach asks Nova until it accepts, and never after that, for a late
+// repeat would hit the next attachment. It reports whether the volume is still
+// attached afterwards.
 func (c *cloud) askToDetach(ctx context.Context, id, server string) (bool, error) {
-	err := c.request("detach"+id+server, func() (bool, error) {
+	request := c.request("detach"+id+server, func() (bool, error) {
 		v, err := c.Volume(ctx, id)
-		return v.Status == openstack.Detaching || attachmentOn(v, server) == "", err
-	}).ensure(ctx, func() error { return openstack.IgnoreNotFound(c.DetachFromServer(ctx, server, id)) })
+		// The status of a shared volume may be another server's doing.
+		if err != nil || v.Status == openstack.Detaching && len(v.Attachments) == 1 && attachmentOn(v, server) != "" {
+			return err == nil, err
+		}
+		has, err := c.ServerHas(ctx, server, id)
+		return !has, err
+	})
+	err := c.inTurn(ctx, id, func() error {
+		return request.ensure(ctx, func() error { return openstack.IgnoreNotFound(c.DetachFromServer(ctx, server, id)) })
+	})
 	if err != nil {
 		return true, err
 	}
@@ -142,7 +158,10 @@ func (c *cloud) awaitNova(ctx context.Context, id, server string) (attached bool
 			return true, err
 		}
 		v, err := c.Volume(ctx, id)
-		return !isChanging(v) && attachmentOn(v, server) != "", err
+		if err == nil && attachmentOn(v, server) == "" {
+			return c.Shelved(ctx, server) // Its attachment stays incomplete until it is unshelved.
+		}
+		return !isChanging(v), err
 	})
 	return attached, err
 }

@@ -3,6 +3,7 @@ package cinder
 import (
 	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"strings"
 
@@ -32,17 +33,60 @@ func (p *Plugin) Provision(ctx context.Context, req volume.ProvisionRequest) (_ 
 		return volume.Volume{}, err
 	}
 	c := p.cloud(req.Spec.Secrets.Provision)
-	made, err := c.volumes().ensure(ctx, req.Tags.Token, func() (openstack.Volume, error) {
-		made, err := c.CreateVolume(ctx, want)
-		return made, explainCreate(want, err)
-	})
+	var made openstack.Volume
+	var stamp string
+	switch {
+	case want.SourceVolID != "":
+		made, err = clone{c, req, want}.run(ctx)
+	case want.SnapshotID != "":
+		made, err = c.restore(ctx, req, want)
+	default:
+		made, stamp, err = c.createEmpty(ctx, req.Tags.Token, want)
+	}
 	if err != nil {
 		return volume.Volume{}, err
 	}
 	if err := checkShareable(made, req.Spec.Access); err != nil {
 		return volume.Volume{}, cmp.Or(openstack.Unsure(c.volumes().delete(ctx, made.ID)), err)
 	}
-	return describe(made), nil
+	result := describe(made)
+	if stamp != "" {
+		result.Context[stampKey] = stamp
+	}
+	return result, nil
+}
+
+// create returns the volume with the token once it is ready, and makes it if need be.
+func (c *cloud) create(ctx context.Context, token string, want volumes.CreateOpts) (openstack.Volume, error) {
+	return c.volumes().ensure(ctx, token, func() (openstack.Volume, error) { return c.requestVolume(ctx, want) })
+}
+
+// createEmpty also returns a stamp if the volume is encrypted and this very call
+// made it. One that it finds may have been in use for long, for all that an
+// older state file knows.
+func (c *cloud) createEmpty(ctx context.Context, token string, want volumes.CreateOpts) (made openstack.Volume, stamp string, err error) {
+	isNew := false
+	made, err = c.volumes().ensure(ctx, token, func() (openstack.Volume, error) {
+		isNew = true
+		return c.requestVolume(ctx, want)
+	})
+	if err != nil || !isNew || !made.Encrypted {
+		return made, "", err
+	}
+	stamp, err = c.stamp(ctx, made.ID)
+	return made, stamp, openstack.Unsure(err)
+}
+
+// restore makes a volume from a snapshot, which no later write can change.
+func (c *cloud) restore(ctx context.Context, req volume.ProvisionRequest, want volumes.CreateOpts) (openstack.Volume, error) {
+	if !req.NoWait {
+		return c.create(ctx, req.Tags.Token, want)
+	}
+	made, err := c.briefly().create(ctx, req.Tags.Token, want)
+	if errors.Is(err, errWaitedTooLong) {
+		err = volume.Errorf(volume.ErrInProgress, "Cinder is still restoring snapshot %s", want.SnapshotID)
+	}
+	return made, err
 }
 
 func newVolume(req volume.ProvisionRequest) (volumes.CreateOpts, error) {
@@ -66,18 +110,19 @@ func newVolume(req volume.ProvisionRequest) (volumes.CreateOpts, error) {
 	return want, nil
 }
 
-// explainCreate names the parameter that Cinder found fault with.
-func explainCreate(want volumes.CreateOpts, err error) error {
+// requestVolume asks for a volume, and names the parameter that Cinder finds fault with.
+func (c *cloud) requestVolume(ctx context.Context, want volumes.CreateOpts) (openstack.Volume, error) {
+	made, err := c.CreateVolume(ctx, want)
 	if err == nil {
-		return nil
+		return made, nil
 	}
 	switch text := strings.ToLower(err.Error()); {
 	case want.VolumeType != "" && strings.Contains(text, "volume type") && openstack.IgnoreNotFound(err) == nil:
-		return volume.Errorf(volume.ErrInvalid, "%s: set the parameter %s to one of `openstack volume type list`", err.Error(), typeParameter)
+		err = volume.Errorf(volume.ErrInvalid, "%s: set the parameter %s to one of `openstack volume type list`", err.Error(), typeParameter)
 	case want.AvailabilityZone != "" && strings.Contains(text, "availability zone") && openstack.Refused(err):
-		return volume.Errorf(volume.ErrInvalid, "%s: set the parameter %s to one of `openstack availability zone list --volume`", err.Error(), zoneParameter)
+		err = volume.Errorf(volume.ErrInvalid, "%s: set the parameter %s to one of `openstack availability zone list --volume`", err.Error(), zoneParameter)
 	}
-	return err
+	return made, err
 }
 
 func checkShareable(v openstack.Volume, access volume.AccessMode) error {
@@ -92,7 +137,17 @@ func checkShareable(v openstack.Volume, access volume.AccessMode) error {
 func (p *Plugin) Delete(ctx context.Context, req volume.DeleteRequest) (err error) {
 	ctx, done := openstack.Track(ctx, &err)
 	defer done()
-	return p.cloud(req.Volume.Secrets.Provision).volumes().deleteAll(ctx, req.Volume.Handle, req.Volume.Tags.Token)
+	c, id, token := p.cloud(req.Volume.Secrets.Provision), req.Volume.Handle, req.Volume.Tags.Token
+	if err := c.volumes().deleteAll(ctx, id, token); err != nil || token == "" {
+		return err
+	}
+	openstack.NoteEffect(ctx) // The volume is gone, so a failure from here on is no refusal.
+	if id == "" {             // It may be a clone that was left half-way.
+		if err := c.volumes().deleteAll(ctx, "", token+abandonedSuffix); err != nil {
+			return openstack.Unsure(err)
+		}
+	}
+	return c.dropInstant(ctx, token)
 }
 
 // checkDeletable tells apart the cases that Cinder has one message for.

@@ -32,7 +32,8 @@ func (n *serverNode) Connect(ctx context.Context, req volume.ConnectRequest) (vo
 		if err := recheck(ctx, req, n.confirm); err != nil {
 			return volume.Device{}, err
 		}
-		device.Tenure = req.Previous.Tenure // the very same disk cannot have been away
+		// The very same disk cannot have been away.
+		device.Tenure, device.Context = req.Previous.Tenure, req.Previous.Context
 		return device, setReadOnly(found, device, req.ReadOnly)
 	}
 	attachment, err := n.confirm(ctx, req)
@@ -48,6 +49,9 @@ func (n *serverNode) Connect(ctx context.Context, req volume.ConnectRequest) (vo
 	}
 	if req.Volume.Access != volume.MultiNodeMultiWriter {
 		device.Tenure = attachment
+	}
+	if attachment == req.Attachment.ID && req.Attachment.Context[firstKey] != "" && !req.ReadOnly {
+		device.Context = map[string]string{firstKey: "true"}
 	}
 	return device, setReadOnly(found, device, req.ReadOnly)
 }

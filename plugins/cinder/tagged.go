@@ -191,9 +191,10 @@ func (t tagged[T]) delete(ctx context.Context, id string) error {
 	case err != nil:
 		return openstack.Unsure(err)
 	case status == openstack.ErrorDeleting:
-		return volume.Errorf(volume.ErrUnavailable, "%s; an operator of the cloud must reset the state of %s", t.failure(ctx, "delete the "+t.kind, id).Error(), id)
+		openstack.NoteEffect(ctx) // An earlier request may have destroyed a part of it.
+		return volume.Errorf(volume.ErrNeedsRepair, "%s; an operator of the cloud must reset the state of %s", t.failure(ctx, "delete the "+t.kind, id).Error(), id)
 	case refusal != nil:
 		return volume.Errorf(volume.ErrConflict, "Cinder %s %s is %s, and %s", t.kind, id, status, refusal.Error())
 	}
-	return volume.Errorf(volume.ErrInUse, "Cinder kept %s %s, as its backend does while other volumes depend on it: delete those made from it first", t.kind, id)
+	return volume.NoEffect(volume.Errorf(volume.ErrInUse, "Cinder kept %s %s, as its backend does while other volumes depend on it: delete those made from it first", t.kind, id))
 }

@@ -3,6 +3,7 @@
 package cinder_test
 
 import (
+	"errors"
 	"maps"
 	"net/http"
 	"slices"
@@ -14,6 +15,7 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack/blockstorage/v3/volumes"
 
 	"github.com/berth-volumes/berth/pkg/volume"
+	"github.com/berth-volumes/berth/test/internal/rig"
 )
 
 func withParameters(pairs ...string) volume.Spec {
@@ -30,6 +32,8 @@ func TestProvision(t *testing.T) {
 	plugin := p.newNode("a", "").plugin()
 	req := volume.ProvisionRequest{Tags: newTags("data"), Size: gib + 1,
 		Spec: withParameters("type", "shared", "availability", "nova", "metadata", "team=blue, cost=a=b")}
+	// The longest origin that a manager may give, in the form that it has.
+	req.Tags.Origin = `{"defaults":{"subPath":"a%20b/` + strings.Repeat("x", 222) + `"}}`
 	made := must(plugin.Provision(ctx(t), req)).get(t)
 	got := p.volume(made.Handle)
 	if made.Size != 2*gib || got.Size != 2 || got.Status != "available" || got.Name != "data" || got.VolumeType != "shared" ||
@@ -91,14 +95,41 @@ func TestCapacityAndQuota(t *testing.T) {
 	id := p.createVolume(volumes.CreateOpts{})
 	p.setQuota("gigabytes", 5)
 	want(volume.Capacity{Total: 5 * gib, Available: 4 * gib})
-	wantError(t, errorOf(plugin.Expand(ctx(t), volume.ExpandRequest{Volume: existing(id), Size: 6 * gib})), volume.ErrNoSpace, "quota")
+	wantRefusal(t, errorOf(plugin.Expand(ctx(t), volume.ExpandRequest{Volume: existing(id), Size: 6 * gib})), volume.ErrNoSpace, "quota")
 	p.setQuota("gigabytes", -1)
 	want(volume.Capacity{Unlimited: true})
 	// The hollow backend has 10 GiB, so Cinder accepts this and then declines it.
 	small := existing(p.createVolume(volumes.CreateOpts{VolumeType: "iscsi"}))
-	wantError(t, errorOf(plugin.Expand(ctx(t), volume.ExpandRequest{Volume: small, Size: 500 * gib})), volume.ErrNoSpace, "weighted backend")
+	wantRefusal(t, errorOf(plugin.Expand(ctx(t), volume.ExpandRequest{Volume: small, Size: 500 * gib})), volume.ErrNoSpace, "weighted backend")
 	p.setQuota("volumes", 2)
 	want(volume.Capacity{})
+}
+
+func TestRefusalsInEachStatus(t *testing.T) {
+	t.Parallel()
+	p := newProject(t)
+	n := p.newNode("a", "")
+	plugin, v := n.plugin(), existing(p.createVolume(volumes.CreateOpts{}))
+	remove := func() error { return plugin.Delete(ctx(t), volume.DeleteRequest{Volume: v}) }
+	expand := func() error { return errorOf(plugin.Expand(ctx(t), volume.ExpandRequest{Volume: v, Size: 2 * gib})) }
+	reset := func(status string) {
+		admin := asAdmin(t, "http://"+rig.CinderAddress+"/v3")
+		check(t, volumes.ResetStatus(ctx(t), admin, v.Handle, volumes.ResetStatusOpts{Status: status}).Err)
+	}
+
+	n.proxy.inject(deleteVolume, 1, refuse(http.StatusForbidden))
+	wantRefusal(t, remove(), volume.ErrInvalid)
+	reset("maintenance")
+	wantRefusal(t, remove(), volume.ErrConflict, "is maintenance")
+	wantRefusal(t, expand(), volume.ErrConflict, "is maintenance")
+	reset("error_deleting")
+	err := remove()
+	if wantError(t, err, volume.ErrNeedsRepair, "reset the state"); errors.Is(err, volume.ErrNoEffect) {
+		t.Fatal("a volume that may be half deleted passes for intact")
+	}
+	reset("available")
+	check(t, expand())
+	check(t, remove())
 }
 
 // The rig's Cinder gives at most five items a page.
@@ -164,7 +195,7 @@ func TestSnapshotTwinsAndDependents(t *testing.T) {
 	wantError(t, err, volume.ErrNoEffect)
 
 	child := must(plugin.Provision(ctx(t), volume.ProvisionRequest{Tags: newTags("child"), Size: gib, Snapshot: &snapshot})).get(t)
-	wantError(t, plugin.DeleteSnapshot(ctx(t), volume.DeleteSnapshotRequest{Snapshot: snapshot}), volume.ErrInUse, "depend")
+	wantRefusal(t, plugin.DeleteSnapshot(ctx(t), volume.DeleteSnapshotRequest{Snapshot: snapshot}), volume.ErrInUse, "depend")
 	check(t, plugin.Delete(ctx(t), volume.DeleteRequest{Volume: child}))
 	check(t, plugin.DeleteSnapshot(ctx(t), volume.DeleteSnapshotRequest{Snapshot: volume.Snapshot{Tags: tags}}))
 	check(t, plugin.Delete(ctx(t), volume.DeleteRequest{Volume: source}))

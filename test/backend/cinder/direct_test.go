@@ -233,3 +233,60 @@ func TestRacersDirect(t *testing.T) {
 	check(t, winners[0].Detach(ctx(t), volume.DetachRequest{Volume: v}))
 	p.wantFree(v.Handle)
 }
+
+// race has the nodes attach a shared volume at once, and then detach it at once.
+// Each node's first request waits for the others', so that they do collide.
+func race(t *testing.T, v volume.Volume, nodes ...*node) {
+	together := func(request string, call func(*cinder.Plugin) error) {
+		t.Helper()
+		var arrived, racers sync.WaitGroup
+		arrived.Add(len(nodes))
+		errs := make([]error, len(nodes))
+		for i, n := range nodes {
+			arrive, plugin := sync.OnceFunc(arrived.Done), n.plugin()
+			n.proxy.inject(request, 1, func(w http.ResponseWriter, _ *http.Request, forward func(http.ResponseWriter)) {
+				arrive()
+				arrived.Wait()
+				forward(w)
+			})
+			racers.Go(func() {
+				defer arrive()
+				errs[i] = call(plugin)
+			})
+		}
+		racers.Wait()
+		check(t, errors.Join(errs...))
+	}
+	together(attachVolume, func(p *cinder.Plugin) error {
+		return errorOf(p.Attach(t.Context(), volume.AttachRequest{Volume: v, ReadOnly: v.Access.ReadOnly()}))
+	})
+	for _, a := range nodes[0].project.wantAttachments(v.Handle, len(nodes)) {
+		if a.Status != "attached" {
+			t.Fatalf("an attachment is %s", a.Status)
+		}
+	}
+	together(detachVolume, func(p *cinder.Plugin) error { return p.Detach(t.Context(), volume.DetachRequest{Volume: v}) })
+	nodes[0].project.wantFree(v.Handle)
+}
+
+func TestRacingReadersDirect(t *testing.T) {
+	t.Parallel()
+	p := newProject(t)
+	v := existing(p.createVolume(volumes.CreateOpts{VolumeType: "shared"}))
+	v.Access = volume.MultiNodeReaderOnly
+	race(t, v, p.newNode("a", ""), p.newNode("b", ""), p.newNode("c", ""))
+}
+
+func TestReleaseIsChecked(t *testing.T) {
+	t.Parallel()
+	p := newProject(t)
+	v, a, b := existing(p.createVolume(volumes.CreateOpts{})), p.newNode("a", ""), p.newNode("b", "")
+	held := a.hold(v)
+	for _, n := range []*node{a, b} {
+		n.proxy.inject(detachVolume, always, func(http.ResponseWriter, *http.Request, func(http.ResponseWriter)) {}) // an idle 200
+		defer n.proxy.heal(t)
+	}
+	wantError(t, held.Detach(ctx(t), volume.DetachRequest{Volume: v}), volume.ErrUnavailable, "still has it")
+	wantError(t, b.plugin().Fence(ctx(t), held.fence), volume.ErrUnavailable, "still has it")
+	wantError(t, errorOf(b.plugin().Attach(ctx(t), volume.AttachRequest{Volume: v, TakeOver: true})), volume.ErrUnavailable, "still has it")
+}

@@ -60,6 +60,7 @@ func TestServer(t *testing.T) {
 		{"SCSI", scsi},
 		{"ambiguous serial", g.ambiguousSerial},
 		{"read-only", readOnlyDisk},
+		{"encrypted", encryptedDisk},
 		{"failed detach", failedDetach},
 		{"taken over", g.takenOver},
 		{"dropped replies", droppedReplies},

@@ -15,6 +15,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/berth-volumes/berth/pkg/volume"
 	"github.com/berth-volumes/berth/plugins/cinder"
 	"github.com/berth-volumes/berth/plugins/rbd"
 	"github.com/berth-volumes/berth/test/internal/rig"
@@ -125,6 +126,13 @@ func wantError(t *testing.T, err, class error, words ...string) {
 			t.Fatalf("the error %q does not say %q", err, word)
 		}
 	}
+}
+
+// wantRefusal is wantError for a call that must say that it changed nothing.
+func wantRefusal(t *testing.T, err, class error, words ...string) {
+	t.Helper()
+	wantError(t, err, class, words...)
+	wantError(t, err, volume.ErrNoEffect)
 }
 
 // eventually is for conditions that cost a request each time.

@@ -34,7 +34,8 @@ type setup struct {
 func (s setup) config() cinder.Config {
 	config := cinder.Config{Attach: cinder.AttachDirect, Secret: "cloud", CephSecret: "ceph", Helper: helper}
 	if s.Server != "" {
-		config.Attach, config.ServerID = cinder.AttachNova, s.Server
+		// Should the plugin ever ask for its id, it gets the rig and no real metadata service.
+		config.Attach, config.ServerID, config.MetadataURL = cinder.AttachNova, s.Server, keystoneURL
 	}
 	return config
 }

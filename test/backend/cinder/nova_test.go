@@ -10,6 +10,7 @@ import (
 	"github.com/google/uuid"
 	"github.com/gophercloud/gophercloud/v2"
 	"github.com/gophercloud/gophercloud/v2/openstack/blockstorage/v3/volumes"
+	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/servers"
 
 	"github.com/berth-volumes/berth/pkg/volume"
 	"github.com/berth-volumes/berth/test/internal/rig"
@@ -137,6 +138,44 @@ func TestNova(t *testing.T) {
 		check(t, f.detach(first))
 		wantOn(f, second)
 	})
+
+	t.Run("racers for a multiattach volume", func(t *testing.T) {
+		f := start(t, "shared")
+		f.v.Access = volume.MultiNodeMultiWriter
+		race(t, f.v, f.newNode("a", first), f.newNode("b", second))
+	})
+
+	t.Run("a shelved server", func(t *testing.T) {
+		plain, shared := start(t, ""), start(t, "shared")
+		shared.v.Access = volume.MultiNodeMultiWriter
+		shelved := plain.createServer()
+		check(t, plain.attach(shelved, false))
+		check(t, shared.attach(shelved, false))
+		check(t, servers.Shelve(ctx(t), plain.nova, shelved).Err)
+		eventually(t, "the server is shelved", func() bool {
+			server := must(servers.Get(ctx(t), plain.nova, shelved).Extract()).get(t)
+			return server.Status == "SHELVED_OFFLOADED" && server.TaskState == ""
+		})
+		for _, f := range []*fixture{plain, shared} {
+			if status := f.volume(f.v.Handle).Status; status != "reserved" {
+				t.Fatalf("the volume is %s, want reserved", status)
+			}
+			err := f.attach(first, false)
+			wantError(t, err, volume.ErrConflict, "the shelved server "+shelved)
+			wantError(t, err, volume.ErrNoEffect)
+			wantTakeOver(t, err)
+		}
+		check(t, plain.newNode("a", first).plugin().Fence(ctx(t), volume.FenceRequest{Volume: plain.v, NodeID: shelved}))
+		plain.wantFree(plain.v.Handle)
+		check(t, shared.attach(first, true))
+		wantOn(shared, first)
+		// Only its root volume is left for the server to take when it comes back.
+		if left := must(servers.Get(ctx(t), plain.nova, shelved).Extract()).get(t).AttachedVolumes; len(left) != 1 {
+			t.Fatalf("Nova still has the volumes %v on the server", left)
+		}
+	})
+
+	t.Run("the proof that an encrypted volume is unwritten", func(t *testing.T) { unwrittenProof(t, all.in(t), first) })
 
 	t.Run("a volume flagged read-only", func(t *testing.T) {
 		f := start(t, "")

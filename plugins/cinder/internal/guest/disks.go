@@ -66,14 +66,15 @@ func (s Sysfs) Find(ctx context.Context, volumeID string) ([]Disk, error) {
 		}()
 	}
 	var found []Disk
-	deadline := time.After(serialTimeout)
+	deadline, cancel := context.WithTimeout(context.WithoutCancel(ctx), serialTimeout)
+	defer cancel()
 	for range disks {
 		select {
 		case disk := <-answers:
 			if disk != "" {
 				found = append(found, disk)
 			}
-		case <-deadline:
+		case <-deadline.Done():
 			if len(found) == 0 {
 				return nil, volume.Errorf(volume.ErrUnavailable, "cannot tell which disk is Cinder volume %s: a disk does not give its serial", volumeID)
 			}
