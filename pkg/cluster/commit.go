@@ -3,6 +3,8 @@ package cluster
 import (
 	"bytes"
 	"context"
+	"crypto/rand"
+	"errors"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -10,16 +12,98 @@ import (
 	"github.com/berth-volumes/berth/pkg/internal/kv"
 )
 
-// Commit applies the changes in one transaction.
+// A commit that gets no answer may have been applied, or may yet be, so it cannot
+// just be sent again. Each try therefore writes a random token to lastKey, and depends
+// on one of 32 fence keys not having changed since a revision that came before the try.
+// To settle a try, the node writes that fence, after which the try can never apply,
+// and then looks for the token in the history of lastKey. The tries of other nodes
+// that share the fence are refused, and sent again.
+const (
+	lastKey     = "commits/last"
+	fencePrefix = "commits/fence/"
+)
+
+// maxSettled is how many unanswered tries a commit may have.
+const maxSettled = 3
+
+// try is one sending of a commit.
+type try struct {
+	token, last, fence string
+	after              int64
+}
+
+// Commit applies the changes in one transaction, at most once.
 func (e *Etcd) Commit(ctx context.Context, changes ...kv.Change) error {
-	t := e.translate(changes)
-	reply, err := request(ctx, e, func(ctx context.Context, client *clientv3.Client) (*clientv3.TxnResponse, error) {
-		return client.Txn(ctx).If(t.guards...).Then(t.writes...).Commit()
-	})
-	if err == nil && !t.applied((*pb.TxnResponse)(reply)) {
-		return kv.ErrChanged
+	for settled := 0; ; {
+		token := rand.Text()
+		attempt := try{token, e.config.Prefix + lastKey, e.config.Prefix + fencePrefix + token[:1], e.revision.Load()}
+		err := e.send(ctx, attempt, changes)
+		switch {
+		case err == nil || errors.Is(err, kv.ErrChanged):
+			return err
+		case errors.Is(err, errFenced):
+			continue
+		case final(err) || ctx.Err() != nil || settled == maxSettled:
+			return e.explain(ctx, err)
+		}
+		if applied, err := e.settle(ctx, attempt); applied || err != nil {
+			return err
+		}
+		settled++
 	}
-	return err
+}
+
+var errFenced = errors.New("the try is older than its fence")
+
+func (e *Etcd) send(ctx context.Context, attempt try, changes []kv.Change) error {
+	ctx, cancel := context.WithTimeout(ctx, e.patience())
+	defer cancel()
+	t := e.translate(changes, clientv3.OpPut(attempt.last, attempt.token))
+	unfenced := clientv3.Compare(clientv3.ModRevision(attempt.fence), "<", attempt.after+1)
+	reply, err := ask(ctx, e.members[e.preference().index], func(ctx context.Context, client *clientv3.Client) (*clientv3.TxnResponse, error) {
+		return client.Txn(ctx).If(append(t.guards, unfenced)...).Then(t.writes...).Else(clientv3.OpTxn([]clientv3.Cmp{unfenced}, nil, nil)).Commit()
+	})
+	if err != nil {
+		return err
+	}
+	switch e.revision.Store(reply.Header.Revision); {
+	case t.applied((*pb.TxnResponse)(reply)):
+		return nil
+	case !reply.Succeeded && !reply.Responses[0].GetResponseTxn().Succeeded:
+		return errFenced
+	}
+	return kv.ErrChanged
+}
+
+// settle fences a try that got no answer, and reports whether it had been applied.
+func (e *Etcd) settle(ctx context.Context, attempt try) (applied bool, err error) {
+	fenced, err := request(ctx, e, e.config.Timeout, func(ctx context.Context, client *clientv3.Client) (*clientv3.TxnResponse, error) {
+		return client.Txn(ctx).Then(clientv3.OpPut(attempt.fence, "-"), clientv3.OpGet(attempt.last)).Commit()
+	})
+	if err != nil {
+		return false, err
+	} else if e.revision.Store(fenced.Header.Revision); fenced.Header.Revision <= attempt.after {
+		return false, errNoHistory
+	}
+	last := fenced.Responses[1].GetResponseRange().Kvs
+	if len(last) == 0 || last[0].ModRevision <= attempt.after {
+		return false, nil
+	} else if string(last[0].Value) == attempt.token {
+		return true, nil
+	}
+	return request(ctx, e, e.config.Timeout, func(ctx context.Context, client *clientv3.Client) (bool, error) {
+		w, err := openWatch(ctx, client, attempt.last, max(attempt.after, 1))
+		for err == nil {
+			var reply *pb.WatchResponse
+			reply, err = w.receive()
+			for _, event := range reply.GetEvents() {
+				if found := string(event.Kv.Value) == attempt.token; found || event.Kv.ModRevision >= last[0].ModRevision {
+					return found, nil
+				}
+			}
+		}
+		return false, err
+	})
 }
 
 // transaction is a commit in etcd's terms.
@@ -31,7 +115,8 @@ type transaction struct {
 	floors int
 }
 
-func (e *Etcd) translate(changes []kv.Change) (t transaction) {
+func (e *Etcd) translate(changes []kv.Change, also clientv3.Op) (t transaction) {
+	t.writes = []clientv3.Op{also}
 	var below []clientv3.Cmp
 	for _, change := range changes {
 		key := e.config.Prefix + change.Key

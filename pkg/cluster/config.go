@@ -30,7 +30,8 @@ type Config struct {
 	User    string                `yaml:"user"`
 	Secret  string                `yaml:"secret"`
 	Secrets volume.SecretResolver `yaml:"-"`
-	// Timeout bounds each request. It defaults to 3 seconds.
+	// Timeout bounds each request. It defaults to 3 seconds, and should be three
+	// times etcd's election timeout, so that a request outlasts the loss of a leader.
 	Timeout time.Duration `yaml:"timeout"`
 	// Lease is how long a silent agent still counts as alive. It defaults to 10
 	// seconds. Its end never moves a volume.

@@ -3,12 +3,10 @@ package cluster
 import (
 	"context"
 	"strings"
-	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/berth-volumes/berth/pkg/internal/kv"
-	"github.com/berth-volumes/berth/pkg/volume"
 )
 
 const pageSize = 1000
@@ -23,9 +21,13 @@ func (e *Etcd) Get(ctx context.Context, key string) ([]byte, error) {
 }
 
 func (e *Etcd) read(ctx context.Context, key string, options ...clientv3.OpOption) (*clientv3.GetResponse, error) {
-	return request(ctx, e, func(ctx context.Context, client *clientv3.Client) (*clientv3.GetResponse, error) {
+	reply, err := request(ctx, e, e.config.Timeout, func(ctx context.Context, client *clientv3.Client) (*clientv3.GetResponse, error) {
 		return client.Get(ctx, key, options...)
 	})
+	if err == nil {
+		e.revision.Store(reply.Header.Revision)
+	}
+	return reply, err
 }
 
 // List returns the entries under a prefix, page by page, as of one revision.
@@ -49,34 +51,4 @@ func (e *Etcd) List(ctx context.Context, prefix string) (entries []kv.Entry, err
 			revision = page.Header.Revision
 		}
 	}
-}
-
-// Announce holds a key under a lease until ctx ends or the lease is lost.
-func (e *Etcd) Announce(ctx context.Context, key string, value []byte) error {
-	var renewals <-chan *clientv3.LeaseKeepAliveResponse
-	lease, err := request(ctx, e, func(bounded context.Context, client *clientv3.Client) (clientv3.LeaseID, error) {
-		lease, err := client.Grant(bounded, int64(e.config.Lease/time.Second))
-		if err != nil {
-			return 0, err
-		}
-		if _, err = client.Put(bounded, e.config.Prefix+key, string(value), clientv3.WithLease(lease.ID)); err == nil {
-			renewals, err = client.KeepAlive(ctx, lease.ID)
-		}
-		return lease.ID, err
-	})
-	if err != nil {
-		return err
-	}
-	for range renewals {
-	}
-	if ctx.Err() == nil {
-		return volume.Errorf(volume.ErrUnavailable, "the lease in etcd has run out")
-	}
-	// If this fails, the lease runs out by itself.
-	farewell, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
-	defer cancel()
-	_, _ = request(farewell, e, func(ctx context.Context, client *clientv3.Client) (*clientv3.LeaseRevokeResponse, error) {
-		return client.Revoke(ctx, lease)
-	})
-	return nil
 }

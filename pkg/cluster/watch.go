@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -15,35 +16,14 @@ import (
 
 var _ kv.Watcher = (*Etcd)(nil)
 
+var errNoHistory = volume.Errorf(volume.ErrUnavailable, "etcd was compacted or restored, and no longer has its recent history: try again")
+
 // Watch calls changed with "" once it is watching, and then with each key under
 // the prefix that changes. It returns when ctx ends or it may have missed a change.
-//
-// It reads gRPC's stream itself, because etcd's client reconnects in silence,
-// and after a restore then waits for a revision that is far in the future.
-func (e *Etcd) Watch(ctx context.Context, prefix string, changed func(key string)) error {
-	watching, stop := context.WithCancel(ctx)
-	defer stop()
-	stream, err := request(ctx, e, func(bounded context.Context, client *clientv3.Client) (pb.Watch_WatchClient, error) {
-		// The stream outlives the request that opens it.
-		lasting, cancel := context.WithCancel(clientv3.WithRequireLeader(watching))
-		keep := context.AfterFunc(bounded, cancel)
-		stream, err := openWatch(lasting, client, e.config.Prefix+prefix)
-		if err == nil {
-			keep()
-		}
-		return stream, err
-	})
-	if err == nil {
-		changed("")
-	}
-	for err == nil {
-		var reply *pb.WatchResponse
-		if reply, err = receive(stream); err != nil {
-			err = volume.Errorf(volume.ErrUnavailable, "lost the watch on etcd: %v", err)
-		}
-		for _, event := range reply.GetEvents() {
-			changed(strings.TrimPrefix(string(event.Kv.Key), e.config.Prefix))
-		}
+// If its member fails, it goes on through another from where it was.
+func (e *Etcd) Watch(ctx context.Context, prefix string, changed func(key string)) (err error) {
+	for seen := int64(0); err == nil; e.sleep(ctx, retryPause) {
+		seen, err = e.watchMember(ctx, e.config.Prefix+prefix, seen, changed)
 	}
 	if ctx.Err() != nil {
 		return nil
@@ -51,21 +31,65 @@ func (e *Etcd) Watch(ctx context.Context, prefix string, changed func(key string
 	return err
 }
 
-func openWatch(ctx context.Context, client *clientv3.Client, prefix string) (pb.Watch_WatchClient, error) {
-	stream, err := pb.NewWatchClient(client.ActiveConnection()).Watch(ctx, grpc.WaitForReady(true), grpc.MaxCallRecvMsgSize(1<<31-1))
+// watchMember reports the changes after a revision, or from now if that is 0, until
+// its member fails. It returns the last revision that it reported.
+func (e *Etcd) watchMember(ctx context.Context, prefix string, after int64, changed func(key string)) (seen int64, err error) {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	w, err := openStream(ctx, e, e.config.Timeout, func(ctx context.Context, client *clientv3.Client) (watch, error) {
+		return openWatch(ctx, client, prefix, after)
+	})
 	if err != nil {
-		return nil, err
+		return after, err
 	}
-	create := &pb.WatchCreateRequest{Key: []byte(prefix), RangeEnd: []byte(clientv3.GetPrefixRangeEnd(prefix))}
-	// The reason for a failed send comes with the next receive.
-	_ = stream.Send(&pb.WatchRequest{RequestUnion: &pb.WatchRequest_CreateRequest{CreateRequest: create}})
-	_, err = receive(stream)
-	return stream, err
+	defer context.AfterFunc(e.preference().lasts, stop)()
+	if after == 0 {
+		changed("")
+	}
+	for seen = w.after; ; {
+		reply, err := w.receive()
+		if err != nil && final(err) {
+			return seen, e.explain(ctx, err)
+		} else if err != nil {
+			return seen, nil
+		}
+		for _, event := range reply.Events {
+			seen = event.Kv.ModRevision
+			changed(strings.TrimPrefix(string(event.Kv.Key), e.config.Prefix))
+		}
+	}
 }
 
-func receive(stream pb.Watch_WatchClient) (*pb.WatchResponse, error) {
-	reply, err := stream.Recv()
-	if reply.GetCanceled() {
+// watch is gRPC's stream itself, because etcd's client reconnects in silence, and
+// after a restore then waits for a revision that is far in the future.
+type watch struct {
+	stream pb.Watch_WatchClient
+	after  int64
+}
+
+func openWatch(ctx context.Context, client *clientv3.Client, prefix string, after int64) (w watch, err error) {
+	// Unlike a watch, a read proves that the member is up to date.
+	now, err := client.Get(ctx, prefix, clientv3.WithCountOnly())
+	if err != nil {
+		return w, err
+	} else if w.after = cmp.Or(after, now.Header.Revision); w.after > now.Header.Revision {
+		return w, errNoHistory
+	}
+	if w.stream, err = pb.NewWatchClient(client.ActiveConnection()).Watch(ctx, grpc.MaxCallRecvMsgSize(1<<31-1)); err != nil {
+		return w, err
+	}
+	create := &pb.WatchCreateRequest{Key: []byte(prefix), RangeEnd: []byte(clientv3.GetPrefixRangeEnd(prefix)), StartRevision: w.after + 1}
+	// The reason for a failed send comes with the next receive.
+	_ = w.stream.Send(&pb.WatchRequest{RequestUnion: &pb.WatchRequest_CreateRequest{CreateRequest: create}})
+	_, err = w.receive()
+	return w, err
+}
+
+func (w watch) receive() (*pb.WatchResponse, error) {
+	reply, err := w.stream.Recv()
+	if reply.GetCompactRevision() != 0 {
+		return nil, errNoHistory
+	} else if reply.GetCanceled() {
 		return nil, fmt.Errorf("etcd ended the watch: %q", reply.CancelReason)
 	}
 	return reply, err

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 )
 
 // linkState is what a proxy does with traffic.
@@ -17,6 +18,8 @@ const (
 	open linkState = iota
 	// stalled keeps what is sent, and delivers it late, as a partition does.
 	stalled
+	// unanswered delivers what the client sends, and keeps the answers.
+	unanswered
 	// broken ends every connection.
 	broken
 )
@@ -26,6 +29,8 @@ type proxy struct {
 	url string
 	// requests counts the gRPC calls sent, and received the bytes of the answers.
 	requests, received atomic.Int64
+	// lateResets gives the server a second to carry out a call that was cancelled.
+	lateResets atomic.Bool
 
 	mu      sync.Mutex
 	changed *sync.Cond
@@ -78,14 +83,14 @@ func (p *proxy) serve(client net.Conn, to string) {
 	p.mu.Unlock()
 	go func() {
 		defer client.Close()
-		_, _ = io.Copy(gate{p, client, &p.received}, server)
+		_, _ = io.Copy(gate{p, client, &p.received, true}, server)
 	}()
-	p.countRequests(io.TeeReader(client, gate{p, server, new(atomic.Int64)}))
+	p.countRequests(io.TeeReader(client, gate{p, server, new(atomic.Int64), false}))
 }
 
 // countRequests reads a client's HTTP/2 frames. Each call has one of type HEADERS.
 func (p *proxy) countRequests(from io.Reader) {
-	const preface, headers = 24, 1
+	const preface, headers, reset = 24, 1, 3
 	var frame [9]byte
 	for skip := int64(preface); ; skip = int64(frame[0])<<16 | int64(frame[1])<<8 | int64(frame[2]) {
 		if _, err := io.CopyN(io.Discard, from, skip); err != nil {
@@ -96,6 +101,8 @@ func (p *proxy) countRequests(from io.Reader) {
 		}
 		if frame[3] == headers {
 			p.requests.Add(1)
+		} else if frame[3] == reset && p.lateResets.Load() {
+			time.Sleep(time.Second)
 		}
 	}
 }
@@ -103,13 +110,14 @@ func (p *proxy) countRequests(from io.Reader) {
 // gate passes writes on while the proxy is open.
 type gate struct {
 	*proxy
-	to    io.Writer
-	bytes *atomic.Int64
+	to      io.Writer
+	bytes   *atomic.Int64
+	answers bool
 }
 
 func (g gate) Write(data []byte) (int, error) {
 	g.mu.Lock()
-	for g.state == stalled {
+	for g.state == stalled || g.state == unanswered && g.answers {
 		g.changed.Wait()
 	}
 	state := g.state

@@ -48,7 +48,11 @@ type store struct {
 }
 
 func openStore(t *testing.T, endpoints ...string) store {
-	etcd, err := cluster.New(cluster.Config{Endpoints: endpoints})
+	return openStoreWith(t, cluster.Config{Endpoints: endpoints})
+}
+
+func openStoreWith(t *testing.T, config cluster.Config) store {
+	etcd, err := cluster.New(config)
 	check(t, err)
 	t.Cleanup(func() { _ = etcd.Close() })
 	return store{etcd, t}

@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -13,12 +14,13 @@ import (
 	"github.com/berth-volumes/berth/test/internal/testenv"
 )
 
-// Etcd is a running etcd of one member. It ends with the test.
+// Etcd is a running member of etcd. It ends with the test.
 type Etcd struct {
 	// Address is the HOST:PORT for clients, and URL its endpoint.
 	Address, URL string
 
 	t     testing.TB
+	peer  string
 	dir   string
 	flags []string
 	cmd   *exec.Cmd
@@ -37,13 +39,39 @@ var etcdCount atomic.Int32
 // StartEtcd starts an etcd on loopback, with its data in memory.
 func StartEtcd(t testing.TB, config EtcdConfig) *Etcd {
 	t.Helper()
+	e := newEtcd(t, config)
+	e.flags = append(e.flags, "--heartbeat-interval=20", "--election-timeout=200")
+	e.Start()
+	return e
+}
+
+// StartEtcdCluster starts three members with etcd's default timing. Given the
+// address where a member listens to its peers, route returns the URL that they use.
+func StartEtcdCluster(t testing.TB, route func(member int, address string) string) (members []*Etcd) {
+	t.Helper()
+	var peers []string
+	for i := range 3 {
+		e := newEtcd(t, EtcdConfig{})
+		name, url := fmt.Sprint("member-", i), route(i, e.peer)
+		e.flags = append(e.flags, "--name", name, "--initial-advertise-peer-urls", url)
+		members, peers = append(members, e), append(peers, name+"="+url)
+	}
+	for _, e := range members {
+		e.flags = append(e.flags, "--initial-cluster", strings.Join(peers, ","))
+		e.Start()
+	}
+	return members
+}
+
+func newEtcd(t testing.TB, config EtcdConfig) *Etcd {
+	t.Helper()
 	testenv.RequireTools(t, "etcd")
 	e := &Etcd{t: t, dir: MemoryDir(t)}
 	if err := requirePrivateNetwork(); err != nil {
 		t.Fatal(err)
 	}
 	port := 23000 + 2*etcdCount.Add(1)
-	e.Address = fmt.Sprint("127.0.0.1:", port)
+	e.Address, e.peer = fmt.Sprint("127.0.0.1:", port), fmt.Sprint("127.0.0.1:", port+1)
 	e.URL = "http://" + e.Address
 	if config.CertFile != "" {
 		e.URL = "https://" + e.Address
@@ -53,9 +81,8 @@ func StartEtcd(t testing.TB, config EtcdConfig) *Etcd {
 		e.flags = append(e.flags, "--client-cert-auth", "--trusted-ca-file", config.CAFile)
 	}
 	e.flags = append(e.flags, "--data-dir", filepath.Join(e.dir, "data"), "--listen-client-urls", e.URL, "--advertise-client-urls", e.URL,
-		"--listen-peer-urls", fmt.Sprint("http://127.0.0.1:", port+1), "--heartbeat-interval=20", "--election-timeout=200", "--bcrypt-cost=4")
+		"--listen-peer-urls", "http://"+e.peer, "--bcrypt-cost=4")
 	t.Cleanup(e.Kill)
-	e.Start()
 	return e
 }
 
