@@ -1,6 +1,7 @@
 package statefile
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -9,6 +10,8 @@ import (
 	"reflect"
 	"strings"
 	"testing"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/berth-volumes/berth/pkg/internal/kv"
 	"github.com/berth-volumes/berth/pkg/manager/internal/record"
@@ -84,6 +87,33 @@ func TestAFileThatChangesWhileInUse(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestChecksNoticeAFileThatIsGoneOrReadOnly(t *testing.T) {
+	if err := CheckPath(filepath.Join(t.TempDir(), "state.db")); !errors.Is(err, volume.ErrNeedsRepair) {
+		t.Errorf("a missing file gave %v", err)
+	}
+	f := newFile(t, 0)
+	setReadOnly := func(on bool) error {
+		if os.Geteuid() != 0 {
+			return os.Chmod(f.path, map[bool]os.FileMode{true: 0o400, false: 0o600}[on])
+		}
+		const immutable = 0x10 // a mode does not bind root
+		flags, err := unix.IoctlGetInt(int(f.file.Fd()), unix.FS_IOC_GETFLAGS)
+		if flags &^= immutable; on {
+			flags |= immutable
+		}
+		return cmp.Or(err, unix.IoctlSetPointerInt(int(f.file.Fd()), unix.FS_IOC_SETFLAGS, flags))
+	}
+	if err := setReadOnly(true); err != nil {
+		t.Skipf("cannot make a file read-only here: %v", err)
+	}
+	for _, err := range []error{f.Check(), CheckPath(f.path)} {
+		if !errors.Is(err, volume.ErrUnavailable) || !strings.Contains(err.Error(), "cannot write "+f.path) {
+			t.Errorf("a read-only file gave %v", err)
+		}
+	}
+	check(t, errors.Join(setReadOnly(false), f.Check(), CheckPath(f.path)))
 }
 
 func BenchmarkOpen(b *testing.B) {
