@@ -158,7 +158,7 @@ func TestPrefixesKeepClustersApart(t *testing.T) {
 	keys, err := dialEtcd(t, clientv3.Config{Endpoints: []string{f.etcd.URL}}).Get(t.Context(), "", clientv3.WithPrefix())
 	check(t, err)
 	for _, item := range keys.Kvs {
-		if key := string(item.Key); !strings.HasPrefix(key, "/one/") && !strings.HasPrefix(key, "/one-more/") && key != "/berth/format" { // the witness's
+		if key := string(item.Key); !strings.HasPrefix(key, "/one/") && !strings.HasPrefix(key, "/one-more/") && key != "/berth/format" && key != "/berth/commits/last" { // the witness's
 			t.Errorf("the key %s is outside the prefixes", key)
 		}
 	}
