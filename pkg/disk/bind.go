@@ -32,9 +32,15 @@ func (Binder) SetUp(ctx context.Context, req volume.SetUpRequest) (volume.Mount,
 	defer unix.Close(point.fd)
 
 	readOnly := req.ReadOnly || src.readOnly()
+	if !req.ReadOnly {
+		err = checkWritable(src, req.Global)
+	}
 	if point.mountRoot {
+		if err != nil { // the claim keeps what it has
+			volume.Warn(ctx, err.Error())
+		}
 		err = verifyBind(ctx, src, point, req)
-	} else {
+	} else if err == nil {
 		err = bindClaim(ctx, src, point, req)
 	}
 	if err != nil {

@@ -87,7 +87,7 @@ func openDevice(id volume.Device, flags int) (*device, error) {
 	}
 	if !sameDevice(dev.Device, id) {
 		dev.close()
-		return nil, volume.Errorf(volume.ErrNotFound, "%s is no longer this volume's device: run `berth recover`", id.Path)
+		return nil, volume.Errorf(volume.ErrNotFound, "%s is no longer this volume's device: %v", id.Path, volume.Remedy{Action: volume.DoRecover})
 	}
 	dev.Device = id
 	return dev, nil
@@ -105,7 +105,7 @@ func openPath(path string, flags int) (*device, error) {
 	file, err := os.OpenFile(path, flags, 0)
 	switch {
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, unix.ENXIO), errors.Is(err, unix.ENODEV):
-		return nil, volume.Errorf(volume.ErrNotFound, "the device %q is gone: run `berth recover`", path)
+		return nil, volume.Errorf(volume.ErrNotFound, "the device %q is gone: %v", path, volume.Remedy{Action: volume.DoRecover})
 	case err != nil:
 		return nil, failed(err, "open %s", path)
 	}
@@ -167,6 +167,26 @@ func (d *device) size() (int64, error) {
 func (d *device) readOnly() bool {
 	flag, err := unix.IoctlGetUint32(d.fd(), unix.BLKROGET)
 	return err != nil || flag != 0
+}
+
+// headroom is the free space that any tool gets on top of what it is known to write.
+const headroom = 4 << 20
+
+// checkRoom refuses work that may write more than the disk under a loop device
+// has free. Such a device takes the writes and loses them later, which a tool
+// does not expect. Other devices do not tell.
+func (d *device) checkRoom(work string, writes int64) error {
+	name, err := os.ReadFile(sysfsPath(d.Number) + "/loop/backing_file")
+	image := strings.TrimSuffix(string(name), "\n")
+	var usage unix.Statfs_t
+	if err != nil || unix.Statfs(image, &usage) != nil || usage.Blocks == 0 {
+		return nil //nolint:nilerr // there is nothing to go by
+	}
+	if free := usage.Bavail * uint64(usage.Frsize); free < uint64(writes+headroom) {
+		return volume.Errorf(volume.ErrNoSpace, "%s takes up to %dMi of space on the disk that holds %s, which has %dMi free: free some and try again",
+			work, (writes+headroom+1<<20-1)>>20, image, free>>20)
+	}
+	return nil
 }
 
 // describeNumber identifies a device through sysfs, without opening it.

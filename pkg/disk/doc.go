@@ -30,6 +30,7 @@ var _ interface {
 	volume.StatsReporter
 	volume.HolderFinder
 	volume.Freezer
+	volume.Flusher
 	volume.NodeChecker
 } = Binder{}
 

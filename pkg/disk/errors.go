@@ -45,6 +45,9 @@ func isDead(err error) bool {
 }
 
 func needsRepair(vol volume.Volume, format string, args ...any) error {
-	return volume.Errorf(volume.ErrNeedsRepair, "%s: run `berth repair %s`, or `berth wipe %[2]s --yes` to erase it",
-		fmt.Sprintf(format, args...), vol.Name)
+	return volume.Errorf(volume.ErrNeedsRepair, "%w: take a snapshot or a copy if its data matters, and then %v", fmt.Errorf(format, args...), repairOf(vol))
+}
+
+func repairOf(vol volume.Volume) volume.Remedy {
+	return volume.Remedy{Action: volume.DoRepair, Volume: vol.Name}
 }

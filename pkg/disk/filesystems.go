@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"regexp"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -97,23 +96,4 @@ func checkParams(kind filesystem, params []mountopt.Param) error {
 		return err
 	}
 	return nil
-}
-
-var flagWithValue = regexp.MustCompile(`^(--?[A-Za-z][A-Za-z-]*) +(.+)$`)
-
-// mkfsOptions turns options into arguments. "-L data" in one entry is two.
-func mkfsOptions(options []string) ([]string, error) {
-	var args []string
-	for _, option := range options {
-		// With a path, mkfs would format another device or copy the host's files.
-		if strings.ContainsAny(option, "/\x00") {
-			return nil, volume.Errorf(volume.ErrInvalid, "mkfs option %q names a path, and mkfs may touch only the volume: leave it out", option)
-		}
-		if parts := flagWithValue.FindStringSubmatch(option); parts != nil {
-			args = append(args, parts[1:]...)
-		} else {
-			args = append(args, option)
-		}
-	}
-	return args, nil
 }

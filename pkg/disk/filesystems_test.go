@@ -38,6 +38,21 @@ func TestMissingToolNamesItsPackage(t *testing.T) {
 	}
 }
 
+func TestJoinExtended(t *testing.T) {
+	for given, want := range map[string]string{
+		"":                          "-E nodiscard",
+		"-E a=1 -m 1 -Eb,c":         "-E nodiscard,a=1,b,c -m 1",
+		"-jE a -FEb -R c":           "-E nodiscard,a,b,c -j -F",
+		"-L -E -LE -qL -Ex -O meta": "-E nodiscard -L -E -LE -qL -Ex -O meta",
+		"-E discard":                "-E nodiscard,discard",
+		"-E":                        "-E nodiscard -E",
+	} {
+		if got := strings.Join(joinExtended(strings.Fields("-E nodiscard "+given)), " "); got != want {
+			t.Errorf("%q: got %q, want %q", given, got, want)
+		}
+	}
+}
+
 func TestMkfsOptions(t *testing.T) {
 	got, err := mkfsOptions([]string{"-L my data", "-m", "1", "--label x"})
 	if want := []string{"-L", "my data", "-m", "1", "--label", "x"}; err != nil || !slices.Equal(got, want) {

@@ -33,6 +33,19 @@ func (Binder) Freeze(_ context.Context, req volume.FreezeRequest) error {
 	return failed(unix.Syncfs(dir), "flush %s", req.Global.Path)
 }
 
+// Flush implements [volume.Flusher].
+func (Binder) Flush(_ context.Context, req volume.FreezeRequest) error {
+	if req.Volume.Block {
+		return flushDevice(req.Global.Device)
+	}
+	dir, _, err := openToFreeze(req.Global)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(dir)
+	return failed(unix.Syncfs(dir), "flush %s", req.Global.Path)
+}
+
 // Thaw implements [volume.Freezer].
 func (Binder) Thaw(ctx context.Context, req volume.FreezeRequest) error {
 	if req.Volume.Block {

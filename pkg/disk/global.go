@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/berth-volumes/berth/pkg/disk/internal/mountopt"
+	"github.com/berth-volumes/berth/pkg/disk/internal/superblock"
 	"github.com/berth-volumes/berth/pkg/volume"
 )
 
@@ -127,7 +128,8 @@ func matchFS(vol volume.Volume, found string) (filesystem, error) {
 		return kind, err
 	}
 	if wanted, _ := lookupFS(vol.FS); wanted.driver != kind.driver {
-		return filesystem{}, volume.Errorf(volume.ErrConflict, "it holds %s, not %s: forget it and import it with --fs %[1]s", found, vol.FS)
+		return filesystem{}, volume.Errorf(volume.ErrConflict, "it holds %s, not %s: %v, and import it again with the filesystem type %[1]s",
+			found, vol.FS, volume.Remedy{Action: volume.DoForget, Volume: vol.Name})
 	}
 	return kind, nil
 }
@@ -140,7 +142,7 @@ func mountFilesystem(ctx context.Context, req volume.MountDeviceRequest, dev *de
 	if err := dev.lock(ctx, unix.LOCK_SH); err != nil {
 		return -1, err
 	}
-	super, err := dev.superblock()
+	super, err := dev.examine(ctx)
 	if err != nil {
 		return -1, err
 	}
@@ -169,13 +171,14 @@ func mountFilesystem(ctx context.Context, req volume.MountDeviceRequest, dev *de
 		own = append(own, mountopt.Param{Key: "norecovery"})
 	}
 	fd, err := newMount(ctx, kind.driver, dev, slices.Concat(given, own), options.Attributes)
+	if err == nil {
+		return fd, nil
+	}
+	err = explainMount(err, req.Volume, super, dev)
 	if len(given) > 0 && (errors.Is(err, unix.EINVAL) || errors.Is(err, unix.ENOENT)) && mountsPlainly(ctx, kind, dev, given) {
 		return -1, volume.Errorf(volume.ErrInvalid, "%s will not mount with the volume's mount options or SELinux label: the kernel log says why", super.Type)
 	}
-	if err != nil {
-		return -1, explainMount(err, req.Volume, kind, dev)
-	}
-	return fd, nil
+	return -1, err
 }
 
 // mountsPlainly tells bad options from a bad filesystem: the errno is the same.
@@ -190,19 +193,27 @@ func mountsPlainly(ctx context.Context, kind filesystem, dev *device, given []mo
 	return err == nil && unix.Close(fd) == nil
 }
 
-func explainMount(err error, vol volume.Volume, kind filesystem, dev *device) error {
+// explainMount tells a damaged filesystem from one that the kernel does not support.
+func explainMount(err error, vol volume.Volume, c contents, dev *device) error {
 	errno, _ := errors.AsType[unix.Errno](err)
+	if slices.Contains([]unix.Errno{unix.EINVAL, unix.EOPNOTSUPP, unix.ENOSYS, unix.ENOENT, unix.ENXIO}, errno) && !errors.Is(err, volume.ErrInvalid) {
+		if err := c.checkKernelFeatures(); err != nil {
+			return err
+		}
+	}
 	switch {
 	case errno == unix.EBUSY:
 		return volume.Errorf(volume.ErrInUse, "%s is held by another program, or mounted elsewhere in another way: stop what uses it", dev.Path)
-	case errno == unix.EEXIST && kind.driver == "btrfs":
+	case errno == unix.EEXIST && c.Type == "btrfs":
 		return volume.Errorf(volume.ErrUnsupported, "a btrfs clone mounts beside its source only on Linux 6.7 or later: release the other one first")
 	case errno == unix.EROFS:
 		return needsRepair(vol, "its journal needs a replay, which takes a writable access mode")
-	case errno == unix.EUCLEAN, errno == unix.EBADMSG, errno == unix.EINVAL, errno == unix.EIO && kind.driver == "btrfs":
-		return needsRepair(vol, "the kernel will not mount its %s filesystem (%v; the kernel log says more)", kind.driver, errno)
+	case errno != 0 && c.Size > c.size && superblock.Intact(c.head):
+		return c.cutShort()
+	case errno == unix.EUCLEAN, errno == unix.EBADMSG, errno == unix.EINVAL, errno == unix.EIO && c.Type == "btrfs":
+		return needsRepair(vol, "the kernel will not mount its %s filesystem (%w; the kernel log says more)", c.Type, errno)
 	case errno == unix.EIO:
-		return volume.Errorf(volume.ErrUnavailable, "%w: check the volume's backend, or run `berth repair %s`", err, vol.Name)
+		return volume.Errorf(volume.ErrUnavailable, "%w: check the volume's backend, or %v", err, repairOf(vol))
 	}
 	return err
 }

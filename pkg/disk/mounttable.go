@@ -22,6 +22,8 @@ type mountDetails struct {
 	super uint64
 	// slave says that mounts made here do not reach the mount that it copies.
 	shared, slave bool
+	// readOnly is the mount's own flag. The filesystem has another.
+	readOnly bool
 }
 
 // detailsOf describes the mount that fd lies on. Before Linux 6.8 that takes a
@@ -49,14 +51,17 @@ func detailsOf(fd int) (mountDetails, error) {
 	}
 	m := mounts[0]
 	fs, _, _ := strings.Cut(m.FSType, ".")
-	return mountDetails{fs, m.Root, superOf(m), strings.Contains(m.Optional, "shared:"), strings.Contains(m.Optional, "master:")}, nil
+	return mountDetails{
+		fs: fs, root: m.Root, super: superOf(m), readOnly: strings.HasPrefix(m.Options, "ro"),
+		shared: strings.Contains(m.Optional, "shared:"), slave: strings.Contains(m.Optional, "master:"),
+	}, nil
 }
 
 func statmount(id uint64) (mountDetails, error) {
 	const (
 		wantSuper, wantMount, wantRoot, wantType = 0x1, 0x2, 0x8, 0x20
 		// Offsets in struct statmount.
-		atMajor, atMinor, atType, atPropagation, atRoot, atStrings = 16, 20, 36, 72, 104, 512
+		atMajor, atMinor, atType, atAttributes, atPropagation, atRoot, atStrings = 16, 20, 36, 64, 72, 104, 512
 	)
 	request := struct {
 		size, _  uint32
@@ -74,6 +79,8 @@ func statmount(id uint64) (mountDetails, error) {
 		super:  unix.Mkdev(field(atMajor), field(atMinor)),
 		shared: binary.NativeEndian.Uint64(reply[atPropagation:])&unix.MS_SHARED != 0,
 		slave:  binary.NativeEndian.Uint64(reply[atPropagation:])&unix.MS_SLAVE != 0,
+
+		readOnly: binary.NativeEndian.Uint64(reply[atAttributes:])&unix.MOUNT_ATTR_RDONLY != 0,
 	}, nil
 }
 

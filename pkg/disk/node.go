@@ -26,7 +26,10 @@ func (Binder) CheckNode(_ context.Context, req volume.CheckNodeRequest) (volume.
 func (m Mounter) CheckNode(ctx context.Context, req volume.CheckNodeRequest) (volume.CheckNodeResult, error) {
 	result, err := m.Binder.CheckNode(ctx, req)
 	result.Checks = append(result.Checks,
-		checkFilesystem("ext4", "e2fsck", "resize2fs", "tune2fs"), checkFilesystem("xfs", "xfs_repair"), checkFilesystem("btrfs", "btrfs"))
+		checkFilesystem("ext4", "e2fsck", "resize2fs", "tune2fs", "debugfs"), checkFilesystem("xfs", "xfs_repair"), checkFilesystem("btrfs", "btrfs"))
+	if _, missing := findTool("wipefs", "util-linux"); missing != nil {
+		result.Checks = append(result.Checks, volume.Check{Name: "signatures", Status: volume.CheckWarning, Detail: missing.Error()})
+	}
 	return result, err
 }
 
@@ -38,9 +41,7 @@ func checkPrivileges() volume.Check {
 }
 
 func checkKernel() volume.Check {
-	var name unix.Utsname
-	_ = unix.Uname(&name)
-	check := volume.Check{Name: "kernel", Status: volume.CheckOK, Detail: "Linux " + unix.ByteSliceToString(name.Release[:])}
+	check := volume.Check{Name: "kernel", Status: volume.CheckOK, Detail: "Linux " + kernelRelease()}
 	// The newest of the calls that are needed, on no mount.
 	if err := unix.MountSetattr(-1, "", unix.AT_EMPTY_PATH, &unix.MountAttr{}); errors.Is(err, unix.ENOSYS) {
 		check.Status, check.Detail = volume.CheckFailed, check.Detail+": "+needKernel

@@ -1,7 +1,6 @@
 package disk
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"io"
@@ -26,27 +25,23 @@ func (Mounter) Probe(ctx context.Context, req volume.ProbeRequest) (volume.Conte
 	if err := dev.lock(ctx, unix.LOCK_SH); err != nil {
 		return volume.Contents{}, err
 	}
-	super, err := dev.superblock()
-	if err != nil || super.Type != "" {
-		return volume.Contents{FS: super.Type}, err
-	}
-	used, err := dev.usedRegions(ctx)
+	c, err := dev.readHead()
 	if err != nil {
 		return volume.Contents{}, err
 	}
-	return volume.Contents{Blank: len(used) == 0 && !dev.readOnly()}, nil
-}
-
-func (d *device) superblock() (superblock.Info, error) {
-	size, err := d.nonZeroSize()
-	if err != nil {
-		return superblock.Info{}, err
+	if c.Type == "" {
+		if used, err := dev.usedRegions(ctx); err != nil || len(used) == 0 {
+			return volume.Contents{Blank: err == nil && !dev.readOnly()}, err
+		}
 	}
-	head := alignedBuffer(min(superblock.HeadSize, size))
-	if err := d.read(head, 0); err != nil {
-		return superblock.Info{}, err
+	err = dev.checkOwn(ctx, c)
+	if found, ok := errors.AsType[foreign](err); ok {
+		return volume.Contents{Foreign: found.name()}, nil
+	} else if err != nil {
+		return volume.Contents{}, err
 	}
-	return superblock.Parse(head), nil
+	used, err := superblock.Used(c.head, dev, c.size)
+	return volume.Contents{FS: c.Type, Used: used}, err
 }
 
 // nonZeroSize refuses the size that a device has once its storage is gone.
@@ -65,11 +60,15 @@ func (d *device) usedRegions(ctx context.Context) ([]superblock.Region, error) {
 	if err != nil {
 		return nil, err
 	}
+	return d.usedAmong(ctx, superblock.Regions(size))
+}
+
+func (d *device) usedAmong(ctx context.Context, regions []superblock.Region) ([]superblock.Region, error) {
 	var used []superblock.Region
 	var buffer []byte
 	sector, _ := unix.IoctlGetUint32(d.fd(), unix.BLKSSZGET)
 	blockSize := max(int(sector), 4096)
-	for _, region := range superblock.Regions(size) {
+	for _, region := range regions {
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
@@ -84,7 +83,7 @@ func (d *device) usedRegions(ctx context.Context) ([]superblock.Region, error) {
 		for block := range slices.Chunk(data, blockSize) {
 			length, last := int64(len(block)), len(used)-1
 			switch {
-			case bytes.Count(block, []byte{0}) == len(block):
+			case superblock.IsZero(block):
 			case last >= 0 && used[last].Offset+used[last].Length == offset:
 				used[last].Length += length
 			default:
@@ -105,6 +104,18 @@ func (d *device) read(data []byte, offset int64) error {
 		return volume.Errorf(volume.ErrUnavailable, "cannot tell what %s holds: %w", d.Path, err)
 	}
 	return nil
+}
+
+// ReadAt implements [io.ReaderAt] without the alignment that O_DIRECT demands.
+func (d *device) ReadAt(data []byte, offset int64) (int, error) {
+	sector, _ := unix.IoctlGetUint32(d.fd(), unix.BLKSSZGET)
+	unit := max(int64(sector), 512)
+	skip := offset % unit
+	buffer := alignedBuffer((skip + int64(len(data)) + unit - 1) / unit * unit)
+	if err := d.read(buffer, offset-skip); err != nil {
+		return 0, err
+	}
+	return copy(data, buffer[skip:]), nil
 }
 
 // alignedBuffer returns zeroed memory that suits O_DIRECT.

@@ -1,12 +1,13 @@
 package disk
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"os"
 	"path/filepath"
-	"slices"
-	"strings"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/berth-volumes/berth/pkg/disk/internal/mountopt"
 	"github.com/berth-volumes/berth/pkg/volume"
@@ -34,20 +35,47 @@ func (Binder) Stats(_ context.Context, req volume.StatsRequest) (volume.Stats, e
 	options, _ := mountopt.Parse(req.Volume.MountOptions)
 	if src.readOnly() && !req.ReadOnly && !options.ReadOnly() || ext4StoppedWrites(req.Global) {
 		stats.Health = volume.HealthReadOnly
-		stats.Detail = "the filesystem has become read-only, and the kernel log says why: release its claims and run `berth repair " + req.Volume.Name + "`"
+		stats.Detail = stoppedWrites
 	}
 	return stats, nil
 }
 
+const stoppedWrites = "the kernel keeps its filesystem read-only, as it does after errors, and the kernel log says why: release all of its claims, then mount it again"
+
+// checkWritable refuses a writer a filesystem that is read-only although it was
+// not mounted so.
+func checkWritable(src *source, global volume.GlobalMount) error {
+	stopped := ext4StoppedWrites(global)
+	if src.readOnly() {
+		details, err := detailsOf(src.fd)
+		stopped = err == nil && !details.readOnly
+	}
+	if stopped {
+		return volume.Errorf(volume.ErrUnavailable, stoppedWrites)
+	}
+	return nil
+}
+
 // ext4StoppedWrites sees errors=remount-ro at work where statfs no longer does,
-// since Linux 6.15.
+// since Linux 6.15. Every writer's claim asks, so it makes few system calls.
 func ext4StoppedWrites(global volume.GlobalMount) bool {
-	id, ok := describeNumber(global.Number)
-	if !ok || global.FS != "ext4" {
+	if global.FS != "ext4" {
 		return false
 	}
-	options, _ := os.ReadFile(filepath.Join("/proc/fs/ext4", filepath.Base(id.Path), "options"))
-	return slices.Contains(strings.Fields(string(options)), "emergency_ro")
+	open := func(id volume.Device) (int, error) {
+		return unix.Open("/proc/fs/ext4/"+filepath.Base(id.Path)+"/options", unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	}
+	fd, err := open(global.Device)
+	if err != nil { // the path is a link, or unknown
+		id, _ := describeNumber(global.Number)
+		if fd, err = open(id); err != nil {
+			return false
+		}
+	}
+	defer unix.Close(fd)
+	var options [2048]byte
+	n, _ := unix.Read(fd, options[:])
+	return bytes.Contains(options[:max(n, 0)], []byte("\nemergency_ro\n"))
 }
 
 func deviceStats(id volume.Device) volume.Stats {

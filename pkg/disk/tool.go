@@ -38,6 +38,8 @@ type tool struct {
 	// finish lets the program outlive a cancelled call and a killed process,
 	// because stopping it would do harm. The device's lock goes with it.
 	finish bool
+	// input is its standard input, which e2fsck takes for its configuration file.
+	input string
 }
 
 // outcome is how a tool ended, if it ran to its end.
@@ -65,13 +67,14 @@ func (t tool) run(ctx context.Context, dev *device) (outcome, error) {
 	return result, err
 }
 
+// runOnce uses os/exec, since k8s.io/utils/exec can neither pass a descriptor
+// nor have a child die with its parent.
 func (t tool) runOnce(ctx context.Context, path string, dev *device) (outcome, error) {
 	// Unlike a pipe, a file does not kill its writer when the reader dies.
-	fd, err := unix.MemfdCreate(t.name, unix.MFD_CLOEXEC)
+	log, err := memoryFile(t.name, "")
 	if err != nil {
-		return outcome{}, failed(err, "run %s", t.name)
+		return outcome{}, err
 	}
-	log := os.NewFile(uintptr(fd), t.name)
 	defer log.Close()
 
 	attributes := &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
@@ -84,6 +87,15 @@ func (t tool) runOnce(ctx context.Context, path string, dev *device) (outcome, e
 	cmd.Dir = "/proc/self/fdinfo" // no relative name in an option leads anywhere
 	cmd.Env = append(os.Environ(), "LC_ALL=C")
 	cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = log, log, []*os.File{dev.file}
+	if t.input != "" {
+		// A file, so that all of it is there even if this process dies.
+		input, err := memoryFile(t.name, t.input)
+		if err != nil {
+			return outcome{}, err
+		}
+		defer input.Close()
+		cmd.Stdin, cmd.Env = input, append(cmd.Env, "E2FSCK_CONFIG=/proc/self/fd/0")
+	}
 
 	runtime.LockOSThread() // Pdeathsig fires when the forking thread ends.
 	err = cmd.Run()
@@ -100,6 +112,19 @@ func (t tool) runOnce(ctx context.Context, path string, dev *device) (outcome, e
 	output, err := io.ReadAll(io.NewSectionReader(log, max(end-maxOutput, 0), maxOutput))
 	text := strings.TrimSpace(strings.ReplaceAll(string(output), toolDevice, dev.Path))
 	return outcome{cmd.ProcessState.ExitCode(), text}, failed(err, "read the output of %s", t.name)
+}
+
+func memoryFile(name, text string) (*os.File, error) {
+	fd, err := unix.MemfdCreate(name, unix.MFD_CLOEXEC)
+	if err != nil {
+		return nil, failed(err, "run %s", name)
+	}
+	file := os.NewFile(uintptr(fd), name)
+	if _, err := file.WriteAt([]byte(text), 0); err != nil {
+		file.Close()
+		return nil, failed(err, "run %s", name)
+	}
+	return file, nil
 }
 
 // summary is the start of the output on one line, less any usage text.

@@ -21,7 +21,7 @@ import (
 func TestFormatAndWipe(t *testing.T) {
 	eachFS(t, func(t *testing.T, fs string) {
 		v := newNode(t).mounted(fs)
-		equal(t, "contents", v.probe(), volume.Contents{FS: fs})
+		equal(t, "type", v.probe().FS, fs)
 		write(t, v.path()+"/file", "needle")
 		wipe := volume.WipeRequest{Volume: v.Volume, Device: v.device}
 		if fs == "ext4" {
@@ -82,7 +82,7 @@ func TestLostSuperblockIsRepairedNotFormatted(t *testing.T) {
 		offset := map[string]int64{"btrfs": 64 << 10}[fs]
 		writeAt(t, v.device.Path, offset, strings.Repeat("\x00", map[string]int{"ext4": 2048, "xfs": 512, "btrfs": 4096}[fs]))
 		equal(t, "contents", v.probe(), volume.Contents{})
-		fails(t, v.mount(), volume.ErrNeedsRepair, "berth repair data", "berth wipe data --yes")
+		fails(t, v.mount(), volume.ErrNeedsRepair, `repair volume "data"`)
 		err := v.repair()
 		if fs == "btrfs" && err != nil { // some versions of its tools need the primary's signature
 			fails(t, err, volume.ErrNeedsRepair)
@@ -222,7 +222,7 @@ func TestCheckOnlyWhenAsked(t *testing.T) {
 	ok(t, v.unmount())
 	run(t, "debugfs", "-w", "-R", "clri <7>", v.device.Path)
 	run(t, "debugfs", "-w", "-R", "ssv state 3", v.device.Path)
-	fails(t, v.mount(), volume.ErrNeedsRepair, "berth repair data")
+	fails(t, v.mount(), volume.ErrNeedsRepair, `repair volume "data"`)
 	ok(t, v.repair())
 	cycle("a repair", 4)
 }

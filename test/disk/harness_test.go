@@ -124,6 +124,10 @@ func (v *vol) probe() volume.Contents {
 	return contents
 }
 
+func (v *vol) wipe() error {
+	return v.Wipe(v.t.Context(), volume.WipeRequest{Volume: v.Volume, Device: v.device})
+}
+
 func (v *vol) repair() error {
 	_, err := v.Repair(v.t.Context(), volume.RepairRequest{Volume: v.Volume, Device: v.device})
 	return err
@@ -216,6 +220,10 @@ func fails(t testing.TB, err, class error, words ...string) {
 	if !errors.Is(err, class) || strings.Contains(err.Error(), "\n") {
 		t.Fatalf("got %v, want one line of class %q", err, class)
 	}
+	for _, remedy := range volume.Remedies(err) {
+		equal(t, "advice to wipe", remedy.Action == volume.DoWipe, false)
+	}
+	equal(t, "a command in the message", strings.Contains(err.Error(), "`berth "), false)
 	for _, word := range words {
 		if !strings.Contains(err.Error(), word) {
 			t.Fatalf("%q lacks %q", err, word)

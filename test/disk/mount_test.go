@@ -173,11 +173,42 @@ func TestReadOnlyAfterErrors(t *testing.T) {
 	v := newNode(t).formatted("ext4")
 	v.MountOptions = []string{"errors=remount-ro"}
 	ok(t, v.mount())
+	first := v.claim(volume.MountSpec{})
 	ok(t, os.WriteFile("/sys/fs/ext4/"+strings.TrimPrefix(v.device.Path, "/dev/")+"/trigger_fs_error", []byte("test"), 0))
 	equal(t, "health", v.stats().Health, volume.HealthReadOnly)
+	fails(t, v.setUp(v.target(), volume.MountSpec{}), volume.ErrUnavailable, "read-only", "release")
+	ok(t, v.setUp(first, volume.MountSpec{}))
+	ok(t, v.tearDown(first))
+	ok(t, v.tearDown(v.claim(volume.MountSpec{ReadOnly: true})))
 	ok(t, v.unmount())
 	ok(t, v.mount())
 	equal(t, "health", v.stats().Health, volume.Healthy)
+}
+
+// This is how btrfs stops after errors, and ext4 before Linux 6.15.
+func TestReadOnlyUnderAWritableMount(t *testing.T) {
+	eachFS(t, func(t *testing.T, fs string) {
+		v := newNode(t).mounted(fs)
+		other := v.claim(volume.MountSpec{})
+		eventually(t, "the remount", func() bool { return unix.Mount("", other, "", unix.MS_REMOUNT|unix.MS_RDONLY, "") == nil })
+		equal(t, "health", v.stats().Health, volume.HealthReadOnly)
+		fails(t, v.setUp(v.target(), volume.MountSpec{}), volume.ErrUnavailable, "read-only")
+		ok(t, v.tearDown(other))
+		ok(t, v.unmount())
+
+		v.MountOptions = []string{"ro"}
+		ok(t, v.mount())
+		v.claim(volume.MountSpec{})
+	})
+}
+
+func TestFlushDoesNotFreeze(t *testing.T) {
+	t.Parallel()
+	v := newNode(t).mounted("ext4")
+	ok(t, os.WriteFile(v.path()+"/file", []byte("not synced"), 0o600))
+	ok(t, v.Flush(t.Context(), volume.FreezeRequest{Volume: v.Volume, Global: v.global}))
+	equal(t, "in the image", strings.Contains(read(t, v.Handle), "not synced"), true)
+	equal(t, "frozen", frozen(t, v.path()), false)
 }
 
 // frozen reports whether the filesystem at path was frozen, and leaves it thawed.

@@ -114,7 +114,7 @@ func TestPromise1WipeIsTheWayOut(t *testing.T) {
 	n.Unmount("db", "w")
 
 	zero(t, v.Handle, 4096)
-	wantError(t, failure(n.SetUp(n.Ctx, claim("db", "w"))), volume.ErrNeedsRepair, "wipe")
+	wantError(t, failure(n.SetUp(n.Ctx, claim("db", "w"))), volume.ErrNeedsRepair, "repair")
 	n.WantState("db", manager.StateNeedsRepair, 0)
 	check(t, failure(n.Wipe(n.Ctx, manager.WipeRequest{Volume: "db"})))
 	want(t, "the image is all zeros", digest(t, v.Handle) == blank, true)

@@ -1,8 +1,10 @@
 package superblock
 
 import (
+	"bytes"
 	"encoding/binary"
 	"slices"
+	"strings"
 	"testing"
 )
 
@@ -17,12 +19,12 @@ func head(pieces ...map[int]string) []byte {
 	return data
 }
 
-func le(n uint64) string { return string(binary.LittleEndian.AppendUint64(nil, n)) }
+func little(n uint64) string { return string(binary.LittleEndian.AppendUint64(nil, n)) }
 
 var (
-	ext   = map[int]string{0x404: le(1000)[:4], 0x418: "\x02", 0x420: le(32768)[:4], 0x438: "\x53\xef\x01"}
+	ext   = map[int]string{0x404: little(1000)[:4], 0x418: "\x02", 0x420: little(32768)[:4], 0x438: "\x53\xef\x01"}
 	xfs   = map[int]string{0: "XFSB", 6: "\x10", 14: "\x01"}
-	btrfs = map[int]string{0x10040: "_BHRfS_M", 0x100d1: le(1 << 30)}
+	btrfs = map[int]string{0x10040: "_BHRfS_M", 0x100d1: little(1 << 30)}
 )
 
 func TestParse(t *testing.T) {
@@ -62,6 +64,15 @@ func FuzzParse(f *testing.F) {
 		for _, data := range [][]byte{start, head(map[int]string{0: string(start)}, map[int]string{64 << 10: string(middle)})} {
 			if info := Parse(data); info != (Info{}) && (info.Type == "" || info.Size <= 0 || info.Slack <= 0) {
 				t.Errorf("got %+v", info)
+			}
+			// Whatever is on a disk, no question about it may panic.
+			disk, size := bytes.NewReader(data), int64(len(data))
+			_, _ = Used(data, disk, size)
+			_, _, _ = Features(data), Companion(data), StartsXFS(data)
+			MayHoldMore(data, nil, size)
+			if strings.HasPrefix(Parse(data).Type, "ext") {
+				e := ExtAt(data)
+				_, _, _, _ = e.Limit(), e.Reach(1<<40), e.Outgrows(1<<40), e.GrowthCost(1<<40)
 			}
 		}
 	})
