@@ -30,9 +30,12 @@ func (p *Plugin) Connect(ctx context.Context, req volume.ConnectRequest) (volume
 	}
 	image, err := openVolume(req.Volume, flags)
 	if err != nil {
-		return volume.Device{}, err
+		return volume.Device{}, p.imageDisk.explain(err)
 	}
 	defer image.Close()
+	if strings.HasPrefix(req.Volume.Handle, p.config.Dir+"/") {
+		_ = p.imageDisk.remember(false) // for images from before there were notes; the volume works without
+	}
 
 	device, err := loopdev.Find(image, p.key(req.Volume))
 	switch {

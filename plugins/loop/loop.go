@@ -40,6 +40,7 @@ type Plugin struct {
 	// node tells this root from others across reboots, and root within a boot,
 	// also where containers give several roots one path.
 	node, root string
+	imageDisk  *imageDisk
 }
 
 var _ interface {
@@ -83,6 +84,7 @@ func (p *Plugin) Init(host volume.Host) error {
 	if p.config.Dir == "" {
 		p.config.Dir = filepath.Join(dir, "images")
 	}
+	p.imageDisk = &imageDisk{dir: p.config.Dir, private: dir}
 	return nil
 }
 
@@ -100,6 +102,9 @@ func (p *Plugin) Info(context.Context) (volume.Info, error) {
 
 // CheckHealth implements [volume.HealthChecker]. The backend is the directory of images.
 func (p *Plugin) CheckHealth(context.Context, volume.CheckHealthRequest) error {
+	if err := p.imageDisk.check(); err != nil {
+		return err
+	}
 	dir := nearestDir(p.config.Dir)
 	// The "." makes a file in the directory's place an error.
 	if err := unix.Faccessat(unix.AT_FDCWD, dir+"/.", unix.W_OK, unix.AT_EACCESS); err != nil {

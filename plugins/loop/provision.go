@@ -10,13 +10,14 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/berth-volumes/berth/pkg/disk"
 	"github.com/berth-volumes/berth/pkg/volume"
 	"github.com/berth-volumes/berth/util/loopdev"
 )
 
 // Provision implements [volume.Provisioner]. The image is a sparse file.
 func (p *Plugin) Provision(ctx context.Context, req volume.ProvisionRequest) (volume.Volume, error) {
-	path, err := p.volumes().create(req.Tags, func(image *os.File) error {
+	path, err := p.create(p.volumes(), req.Tags, func(image *os.File) error {
 		size, err := roundSize(req.Size)
 		if err == nil {
 			err = p.checkRoom(p.config.Dir, size)
@@ -71,6 +72,9 @@ func (p *Plugin) checkRoom(dir string, size int64) error {
 // Capacity implements [volume.CapacityReporter]. It is the free space of the
 // images' filesystem, which the holes in sparse images do not count against.
 func (p *Plugin) Capacity(context.Context, volume.CapacityRequest) (volume.Capacity, error) {
+	if err := p.imageDisk.check(); err != nil {
+		return volume.Capacity{}, err
+	}
 	return capacityOf(nearestDir(p.config.Dir))
 }
 
@@ -88,29 +92,38 @@ func capacityOf(dir string) (volume.Capacity, error) {
 func (p *Plugin) Format(ctx context.Context, req volume.FormatRequest) error {
 	err := p.Mounter.Format(ctx, req)
 	if errors.Is(err, volume.ErrUnavailable) {
-		const nearlyFull = 8 << 20 // a failed format frees a few blocks again
-		dir := filepath.Dir(req.Volume.Handle)
-		if room, statErr := capacityOf(dir); statErr == nil && !room.Unlimited && room.Available < nearlyFull {
+		if dir := filepath.Dir(req.Volume.Handle); nearlyFull(dir) {
 			return volume.Errorf(volume.ErrNoSpace, "cannot format it, because the disk that holds %s is full: free some space and try again", dir)
 		}
 	}
 	return err
 }
 
-// Delete implements [volume.Deleter]. It refuses an image that is attached.
-func (p *Plugin) Delete(ctx context.Context, req volume.DeleteRequest) error {
-	return deleteImage(ctx, p.volumes(), req.Volume)
+func nearlyFull(dir string) bool {
+	const margin = 8 << 20 // a failed write may free a few blocks again
+	room, err := capacityOf(dir)
+	return err == nil && !room.Unlimited && room.Available < margin
 }
 
-func deleteImage(ctx context.Context, in store, vol volume.Volume) (err error) {
+// Delete implements [volume.Deleter]. It refuses an image that is attached.
+func (p *Plugin) Delete(ctx context.Context, req volume.DeleteRequest) error {
+	return p.deleteImage(ctx, p.volumes(), req.Volume)
+}
+
+func (p *Plugin) deleteImage(ctx context.Context, in store, vol volume.Volume) (err error) {
 	if vol.Handle == "" {
+		if err := p.imageDisk.check(); err != nil {
+			return err
+		}
 		if vol.Handle, err = in.find(vol.Tags.Token); err != nil || vol.Handle == "" {
 			return err
 		}
 	}
-	if _, err := os.Stat(filepath.Dir(vol.Handle)); errors.Is(err, fs.ErrNotExist) {
-		return volume.NoEffect(volume.Errorf(volume.ErrUnavailable,
-			"the directory of %s is gone, so there is no telling if the image is: mount its disk, or forget the record", vol.Handle))
+	dir := filepath.Dir(vol.Handle)
+	if nearlyFull(dir) {
+		// btrfs frees the space only at its next commit, and the caller may need
+		// it at once to record the delete.
+		defer syncFilesystem(dir)
 	}
 	switch image, err := openVolume(vol, os.O_RDONLY); {
 	case err == nil:
@@ -118,16 +131,28 @@ func deleteImage(ctx context.Context, in store, vol volume.Volume) (err error) {
 		if err := hold(ctx, image, use{alone: true, writes: true}); errors.Is(err, errHeld) {
 			return volume.Errorf(volume.ErrInUse, "%w: release it there first", err)
 		} else if err != nil {
+			return volume.NoEffect(err)
+		}
+	case errors.Is(err, volume.ErrNotFound):
+		if err := cmp.Or(p.imageDisk.check(), checkGone(vol)); err != nil {
 			return err
 		}
-	case !errors.Is(err, volume.ErrNotFound):
-		return err
+	default:
+		return volume.NoEffect(err)
 	}
 	return remove(vol.Handle, cmp.Or(vol.Tags.Token, readTags(vol.Handle).Token))
 }
 
-// Expand implements [volume.Expander].
-func (p *Plugin) Expand(_ context.Context, req volume.ExpandRequest) (volume.ExpandResult, error) {
+func syncFilesystem(path string) {
+	if dir, err := os.Open(path); err == nil {
+		_ = unix.Syncfs(int(dir.Fd())) // the removal is durable already
+		dir.Close()
+	}
+}
+
+// Expand implements [volume.Expander]. It leaves the image as it is if what that
+// holds could not follow.
+func (p *Plugin) Expand(ctx context.Context, req volume.ExpandRequest) (volume.ExpandResult, error) {
 	if req.Volume.Access.ReadOnly() {
 		return volume.ExpandResult{}, volume.Errorf(volume.ErrUnsupported, "a %s volume is never written, so it cannot grow: import it with an access mode that writes", req.Volume.Access)
 	}
@@ -137,12 +162,12 @@ func (p *Plugin) Expand(_ context.Context, req volume.ExpandRequest) (volume.Exp
 	}
 	image, err := openVolume(req.Volume, os.O_RDWR)
 	if err != nil {
-		return volume.ExpandResult{}, err
+		return volume.ExpandResult{}, volume.NoEffect(p.imageDisk.explain(err))
 	}
 	defer image.Close()
 	has, err := deviceSize(image)
 	if err == nil && size > has {
-		err = p.checkRoom(filepath.Dir(req.Volume.Handle), size-has)
+		err = volume.NoEffect(cmp.Or(disk.CheckGrowth(ctx, req.Volume, image, size), p.checkRoom(filepath.Dir(req.Volume.Handle), size-has)))
 	}
 	if err == nil {
 		size, err = growFile(image, size)

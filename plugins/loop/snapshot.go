@@ -18,7 +18,7 @@ import (
 // CreateSnapshot implements [volume.Snapshotter]. A snapshot is a copy of the
 // image, and does not depend on it.
 func (p *Plugin) CreateSnapshot(ctx context.Context, req volume.CreateSnapshotRequest) (volume.Snapshot, error) {
-	path, err := p.snapshots().create(req.Tags, func(image *os.File) error {
+	path, err := p.create(p.snapshots(), req.Tags, func(image *os.File) error {
 		return p.copyVolume(ctx, image, req.Volume, req.Device)
 	})
 	if err != nil {
@@ -34,7 +34,7 @@ func (p *Plugin) CreateSnapshot(ctx context.Context, req volume.CreateSnapshotRe
 // DeleteSnapshot implements [volume.Snapshotter]. It refuses a snapshot whose
 // file someone has attached.
 func (p *Plugin) DeleteSnapshot(ctx context.Context, req volume.DeleteSnapshotRequest) error {
-	return deleteImage(ctx, p.snapshots(), volume.Volume{Handle: req.Snapshot.Handle, Tags: req.Snapshot.Tags})
+	return p.deleteImage(ctx, p.snapshots(), volume.Volume{Handle: req.Snapshot.Handle, Tags: req.Snapshot.Tags})
 }
 
 func restore(ctx context.Context, image *os.File, snapshot volume.Snapshot) error {
@@ -105,6 +105,7 @@ func copyImage(ctx context.Context, to, from *os.File) (atomic bool, err error) 
 		err = to.Truncate(size)
 	}
 	const step = 16 << 20
+	var pending int64
 	for offset := int64(0); err == nil && offset < size; {
 		volume.ReportProgress(ctx, volume.Progress{Work: "copying", Done: offset, Total: size})
 		start, end, seekErr := nextData(from, offset, size)
@@ -112,8 +113,22 @@ func copyImage(ctx context.Context, to, from *os.File) (atomic bool, err error) 
 		if err = cmp.Or(seekErr, ctx.Err()); err == nil {
 			err = copyRange(to, from, start, offset-start)
 		}
+		if pending += offset - start; err == nil && pending >= step {
+			err, pending = writeBack(to), 0
+		}
 	}
-	return false, err
+	return false, cmp.Or(err, ctx.Err())
+}
+
+// writeBack waits for the writes that its last call started, and starts the
+// rest. Otherwise most of a copy's time would go to the last sync, which nothing
+// can cancel.
+func writeBack(file *os.File) error {
+	err := unix.SyncFileRange(int(file.Fd()), 0, 0, unix.SYNC_FILE_RANGE_WAIT_BEFORE|unix.SYNC_FILE_RANGE_WRITE)
+	if err == nil || errors.Is(err, unix.ENOSYS) {
+		return nil
+	}
+	return &fs.PathError{Op: "write", Path: file.Name(), Err: err}
 }
 
 // nextData returns the first range of data at or after offset; an empty one at

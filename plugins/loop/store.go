@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/berth-volumes/berth/pkg/volume"
+	"github.com/berth-volumes/berth/util/durable"
 )
 
 // store is a directory of images, each named NAME.TOKEN.img. With the token in
@@ -31,6 +32,21 @@ func (p *Plugin) volumes() store   { return store(p.config.Dir) }
 func (p *Plugin) snapshots() store { return store(filepath.Join(p.config.Dir, "snapshots")) }
 
 var tokenPattern = regexp.MustCompile(`^[A-Za-z0-9_-]{1,64}$`)
+
+// create is [store.create] on the disk that the images belong on.
+func (p *Plugin) create(in store, tags volume.Tags, fill func(*os.File) error) (string, error) {
+	err := p.imageDisk.check()
+	if err == nil {
+		err = classify(makeDir(p.config.Dir))
+	}
+	if err == nil {
+		err = p.imageDisk.remember(true)
+	}
+	if err != nil {
+		return "", volume.NoEffect(err)
+	}
+	return in.create(tags, fill)
+}
 
 // create makes the image with the given tags, whole or not at all, and returns
 // its canonical path. Fill is not called if an earlier attempt came to its end.
@@ -55,7 +71,7 @@ func (s store) create(tags volume.Tags, fill func(*os.File) error) (string, erro
 		}
 	}
 	if err == nil {
-		err = syncDir(dir)
+		err = durable.SyncDir(dir)
 	}
 	return path, classify(err)
 }
@@ -142,7 +158,7 @@ func remove(path, token string) error {
 	}
 	err := removeFiles(paths...)
 	if err == nil {
-		err = syncDir(filepath.Dir(path))
+		err = durable.SyncDir(filepath.Dir(path))
 	}
 	if isAbsent(err) {
 		return nil
@@ -170,16 +186,7 @@ func makeDir(dir string) error {
 	if err := os.Mkdir(dir, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
-	return syncDir(filepath.Dir(dir))
-}
-
-func syncDir(path string) error {
-	dir, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	return dir.Sync()
+	return durable.SyncDir(filepath.Dir(dir))
 }
 
 // nearestDir returns dir, or the closest of its ancestors that exists.

@@ -66,6 +66,23 @@ func findBetween(file *os.File, key string, low, high int64) (Device, error) {
 	return device, err
 }
 
+// Shared reports whether [Attach] has put file on a device under any other key,
+// through whatever path and in whatever namespace.
+func Shared(file *os.File, key string) (bool, error) {
+	own := markStart(key)
+	// A length of zero reaches to the last offset.
+	for _, lock := range []unix.Flock_t{{Start: markBase - 1, Len: own - markBase + 1}, {Start: own + markRange}} {
+		lock.Type = unix.F_WRLCK
+		if err := unix.FcntlFlock(file.Fd(), unix.F_OFD_GETLK, &lock); err != nil {
+			return false, fmt.Errorf("read the locks of %s: %w", file.Name(), err)
+		}
+		if lock.Type != unix.F_UNLCK && lock.Len == 1 {
+			return true, nil
+		}
+	}
+	return false, nil
+}
+
 // At returns the device at path if it was attached under key, and otherwise
 // [ErrNotAttached]. It blocks while that device's file is on a hung filesystem.
 func At(path, key string) (Device, error) {
