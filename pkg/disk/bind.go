@@ -33,7 +33,7 @@ func (Binder) SetUp(ctx context.Context, req volume.SetUpRequest) (volume.Mount,
 
 	readOnly := req.ReadOnly || src.readOnly()
 	if !req.ReadOnly {
-		err = checkWritable(src, req.Global)
+		err = checkWritable(src, req)
 	}
 	if point.mountRoot {
 		if err != nil { // the claim keeps what it has

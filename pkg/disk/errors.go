@@ -45,7 +45,7 @@ func isDead(err error) bool {
 }
 
 func needsRepair(vol volume.Volume, format string, args ...any) error {
-	return volume.Errorf(volume.ErrNeedsRepair, "%w: take a snapshot or a copy if its data matters, and then %v", fmt.Errorf(format, args...), repairOf(vol))
+	return volume.Errorf(volume.ErrNeedsRepair, "%s: take a snapshot or a copy if its data matters, and then %v", fmt.Sprintf(format, args...), repairOf(vol))
 }
 
 func repairOf(vol volume.Volume) volume.Remedy {

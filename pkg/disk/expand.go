@@ -90,11 +90,12 @@ func (c contents) checkLimit(size int64) error {
 
 // filled reports whether growth has nothing to gain. The tools round down to pages.
 func (c contents) filled() bool {
-	reach := c.size
+	page := int64(os.Getpagesize())
+	reach := c.size &^ (page - 1)
 	if c.isExt() {
-		reach = superblock.ExtAt(c.head).Reach(c.size)
+		reach = superblock.ExtAt(c.head).Reach(reach)
 	}
-	return reach-c.Size < int64(os.Getpagesize())
+	return reach-c.Size < page
 }
 
 // growth is the growth of one filesystem to the size of its device.

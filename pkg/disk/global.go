@@ -174,11 +174,14 @@ func mountFilesystem(ctx context.Context, req volume.MountDeviceRequest, dev *de
 	if err == nil {
 		return fd, nil
 	}
-	err = explainMount(err, req.Volume, super, dev)
-	if len(given) > 0 && (errors.Is(err, unix.EINVAL) || errors.Is(err, unix.ENOENT)) && mountsPlainly(ctx, kind, dev, given) {
+	explained := explainMount(err, req.Volume, super, dev)
+	// The trial without options only reads, so it says nothing of a feature that bars writing.
+	barred := !readOnly && errors.Is(explained, volume.ErrUnsupported) &&
+		slices.ContainsFunc(superblock.Features(super.head), func(f superblock.Feature) bool { return f.Readable })
+	if len(given) > 0 && !barred && (errors.Is(err, unix.EINVAL) || errors.Is(err, unix.ENOENT)) && mountsPlainly(ctx, kind, dev, given) {
 		return -1, volume.Errorf(volume.ErrInvalid, "%s will not mount with the volume's mount options or SELinux label: the kernel log says why", super.Type)
 	}
-	return -1, err
+	return -1, explained
 }
 
 // mountsPlainly tells bad options from a bad filesystem: the errno is the same.
@@ -211,7 +214,7 @@ func explainMount(err error, vol volume.Volume, c contents, dev *device) error {
 	case errno != 0 && c.Size > c.size && superblock.Intact(c.head):
 		return c.cutShort()
 	case errno == unix.EUCLEAN, errno == unix.EBADMSG, errno == unix.EINVAL, errno == unix.EIO && c.Type == "btrfs":
-		return needsRepair(vol, "the kernel will not mount its %s filesystem (%w; the kernel log says more)", c.Type, errno)
+		return needsRepair(vol, "the kernel will not mount its %s filesystem (%v; the kernel log says more)", c.Type, errno)
 	case errno == unix.EIO:
 		return volume.Errorf(volume.ErrUnavailable, "%w: check the volume's backend, or %v", err, repairOf(vol))
 	}

@@ -44,11 +44,12 @@ const stoppedWrites = "the kernel keeps its filesystem read-only, as it does aft
 
 // checkWritable refuses a writer a filesystem that is read-only although it was
 // not mounted so.
-func checkWritable(src *source, global volume.GlobalMount) error {
-	stopped := ext4StoppedWrites(global)
+func checkWritable(src *source, req volume.SetUpRequest) error {
+	stopped := ext4StoppedWrites(req.Global)
 	if src.readOnly() {
+		options, _ := mountopt.Parse(req.Volume.MountOptions)
 		details, err := detailsOf(src.fd)
-		stopped = err == nil && !details.readOnly
+		stopped = err == nil && !details.readOnly && !options.ReadOnly() && !req.Volume.Access.ReadOnly()
 	}
 	if stopped {
 		return volume.Errorf(volume.ErrUnavailable, stoppedWrites)

@@ -40,7 +40,7 @@ type Plugin struct {
 	// node tells this root from others across reboots, and root within a boot,
 	// also where containers give several roots one path.
 	node, root string
-	imageDisk  *imageDisk
+	imageDisk  imageDisk
 }
 
 var _ interface {
@@ -84,7 +84,7 @@ func (p *Plugin) Init(host volume.Host) error {
 	if p.config.Dir == "" {
 		p.config.Dir = filepath.Join(dir, "images")
 	}
-	p.imageDisk = &imageDisk{dir: p.config.Dir, private: dir}
+	p.imageDisk.dir, p.imageDisk.private = p.config.Dir, dir
 	return nil
 }
 

@@ -97,23 +97,26 @@ func (e Ext) info() Info {
 // JournalSize is the most that a replay of the journal writes.
 func (e Ext) JournalSize() int64 { return e.u16(0x148)<<32 | e.u32(0x14c) }
 
-// Limit is the largest size that the filesystem can address. Inode numbers have
-// 32 bits, and so have block numbers without the feature 64bit.
-func (e Ext) Limit() int64 {
-	blocks := uint64(math.MaxUint32/e.inodesPerGroup()+1) * uint64(e.blocksPerGroup())
+// maxBlocks is the most that the filesystem can address. Inode numbers have 32
+// bits, and so have block numbers without the feature 64bit.
+func (e Ext) maxBlocks() int64 {
+	blocks := uint64(math.MaxUint32/e.inodesPerGroup()) * uint64(e.blocksPerGroup())
 	if !e.incompat(incompat64Bit) {
-		blocks = min(blocks, 1<<32)
+		blocks = min(blocks, math.MaxUint32)
 	}
-	if limit := product(blocks, uint64(e.blockSize())); limit > 0 {
-		return limit
-	}
-	return math.MaxInt64
+	return int64(min(blocks, 1<<62/uint64(e.blockSize())))
+}
+
+// Limit is the largest device that the filesystem can fill. It is rounded up to
+// the next group, since a 16 TiB disk is not too large for 16 TiB less a block.
+func (e Ext) Limit() int64 {
+	return (e.maxBlocks()/e.blocksPerGroup() + 1) * e.blocksPerGroup() * e.blockSize()
 }
 
 // Reach is the least size that growth gives on a device of the given size. A
 // last group that is little more than its own bookkeeping is left out.
 func (e Ext) Reach(size int64) int64 {
-	blocks, overhead := size/e.blockSize(), 2+e.tableBlocks()+50
+	blocks, overhead := min(size/e.blockSize(), e.maxBlocks()), 2+e.tableBlocks()+50
 	if e.mayHoldBackup(e.groups(size) - 1) {
 		overhead += 1 + e.DescriptorBlocks(size) + e.reservedBlocks()
 	}

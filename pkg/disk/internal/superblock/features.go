@@ -20,6 +20,8 @@ type Feature struct {
 	Sign string
 	// Optional says that a kernel without the feature mounts the filesystem.
 	Optional bool
+	// Readable says that such a kernel mounts it, but only to read.
+	Readable bool
 	// Off is the arguments that make mkfs leave it out, if there are any.
 	Off []string
 }
@@ -29,9 +31,9 @@ type flags struct {
 	// name, followed by a bit's number, stands for a feature that is unknown.
 	name string
 	// common has the bits that every supported node knows.
-	common   uint64
-	optional bool
-	known    map[int]Feature
+	common             uint64
+	optional, readable bool
+	known              map[int]Feature
 }
 
 const btrfsSigns = "/sys/fs/btrfs/features/"
@@ -45,7 +47,7 @@ var (
 		12: {Name: "dirdata"},
 		17: {Name: "casefold", Sign: "/sys/fs/ext4/features/casefold", Off: []string{"-O", "^casefold"}},
 	}}
-	extROCompat = flags{name: "FEATURE_R", common: 0x967f, known: map[int]Feature{
+	extROCompat = flags{name: "FEATURE_R", common: 0x967f, readable: true, known: map[int]Feature{
 		8:  {Name: "quota", Sign: "/proc/sys/fs/quota", Off: []string{"-O", "^quota,^project"}},
 		13: {Name: "project", Sign: "/proc/sys/fs/quota", Off: []string{"-O", "^project"}},
 		14: {Name: "shared_blocks"},
@@ -53,7 +55,7 @@ var (
 	}}
 
 	xfsCompat   = flags{name: "compat bit ", optional: true}
-	xfsROCompat = flags{name: "ro_compat bit ", common: 0xf}
+	xfsROCompat = flags{name: "ro_compat bit ", common: 0xf, readable: true}
 	xfsIncompat = flags{name: "incompat bit ", common: 0x1f, known: map[int]Feature{
 		5:  {Name: "nrext64", Linux: [2]int{5, 19}, Off: []string{"-i", "nrext64=0"}},
 		6:  {Name: "exchange", Linux: [2]int{6, 10}, Off: []string{"-i", "exchange=0"}},
@@ -66,7 +68,7 @@ var (
 		0: {Name: "logged extended attributes", Linux: [2]int{5, 19}},
 	}}
 
-	btrfsROCompat = flags{name: "compat_ro bit ", common: 0x3, known: map[int]Feature{
+	btrfsROCompat = flags{name: "compat_ro bit ", common: 0x3, readable: true, known: map[int]Feature{
 		2: {Name: "verity", Linux: [2]int{5, 15}},
 		3: {Name: "block-group-tree", Linux: [2]int{6, 1}, Sign: btrfsSigns + "block_group_tree", Off: []string{"-O", "^block-group-tree"}},
 	}}
@@ -85,7 +87,7 @@ func (f flags) in(bits uint64) (found []Feature) {
 			continue
 		}
 		feature := f.known[bit]
-		feature.Code, feature.Optional = fmt.Sprint(f.name, bit), f.optional
+		feature.Code, feature.Optional, feature.Readable = fmt.Sprint(f.name, bit), f.optional, f.readable
 		if feature.Name == "" {
 			feature.Name = feature.Code
 		}

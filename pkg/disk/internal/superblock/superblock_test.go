@@ -55,6 +55,16 @@ func TestParse(t *testing.T) {
 	}
 }
 
+func TestExtGrowsUpToItsLimit(t *testing.T) {
+	const tib, block, group = 1 << 40, 4096, 128 << 20
+	layout := map[int]string{0x41c: "\x02", 0x428: little(8192)[:4], 0x458: "\x00\x01", 0x464: "\x01"}
+	narrow, wide := ExtAt(head(ext, layout)), ExtAt(head(ext, layout, map[int]string{0x460: "\x80"}))
+	got := []int64{narrow.Limit(), narrow.Reach(16 * tib), wide.Limit(), wide.Reach(64 * tib), wide.Reach(2*group + 563*block), wide.Reach(2*group + 564*block)}
+	if want := []int64{16 * tib, 16*tib - block, 64 * tib, 64*tib - group, 2 * group, 2*group + 564*block}; !slices.Equal(got, want) {
+		t.Errorf("got %d, want %d", got, want)
+	}
+}
+
 func FuzzParse(f *testing.F) {
 	for _, seed := range []map[int]string{ext, xfs, btrfs} {
 		data := head(seed)
