@@ -1,10 +1,15 @@
 #!/bin/bash
 # Boots systemd twice in a container inside the test's guest, with Berth's units,
 # a service that uses a volume, and a stand-in for the network.
+#
+#   guest.sh DEB EXAMPLES
+#
+# EXAMPLES is a script that does what the manual says.
 set -euo pipefail
 [ "${BERTH_TEST_GUEST:-}" ] || { echo "this installs a package: run it only in the guest" >&2 && exit 1; }
 work=/opt/test
-units=$work/units
+units=/etc/systemd/system
+mount -t tmpfs units $units # hides the machine's own
 mkdir -p $units/service.d $work/dpkg /var/lib/berth
 trap '[ $? = 0 ] || tail -n 100 $work/log' EXIT
 step() { echo "${SECONDS}s: $*"; }
@@ -79,4 +84,23 @@ boot
 inside test -e "$kept/file"
 inside systemctl start app.service
 diff <(printf 'started\nstopped\nstarted\n') <(inside cat /run/berth/my-db/history)
+
+step "the manual's service serves from its volume, which goes when it stops"
+printf '[Service]\nExecStart=sleep infinity\n' >$units/docker.service
+inside bash -euxc "$2" >>$work/log 2>&1
+until page=$(busybox wget -qO- http://127.0.0.1:8080/ 2>&1); do
+	inside systemctl is-active --quiet site
+	sleep 0.2
+done
+[ "$page" = hello ]
+inside berth show site -o json | grep -q '"app": *"site"'
+inside systemctl stop site
+while inside mountpoint -q /run/berth/site; do sleep 0.2; done
+
+step "with the manual's drop-in, Docker outlasts the agent and does not start without it"
+inside systemctl start docker
+inside systemctl stop berth.service
+inside systemctl is-active docker
+echo BERTH_AGENT_FLAGS=--no-such-flag >/etc/default/berth
+if inside systemctl restart docker 2>>$work/log; then exit 1; fi
 step "done"
