@@ -83,7 +83,8 @@ func (d *device) checkSignatures(ctx context.Context, c contents) error {
 	for line := range strings.Lines(result.output) {
 		fields := append(strings.Fields(line), "", "", "")
 		bootCode := fields[1] == "dos" && c.Type != "" && !superblock.ListsPartitions(c.head)
-		if strings.HasPrefix(fields[0], "0x") && !bootCode {
+		// Atari's table has no magic number, so a cipher's noise can pass for one.
+		if strings.HasPrefix(fields[0], "0x") && !bootCode && fields[1] != "atari" {
 			found = found.with(signatureOf(fields[1], fields[2]))
 		}
 	}
