@@ -28,6 +28,7 @@ func TestManual(t *testing.T) {
 	berthcmd.Check(t, err)
 
 	t.Run("cluster", func(t *testing.T) { takeOver(t, ceph) })
+	t.Run("rexray", func(t *testing.T) { moveFromREXRay(t, ceph) })
 	t.Run("kubernetes", func(t *testing.T) { importFromCephCSI(t, ceph, strings.TrimSpace(key)) })
 }
 
@@ -74,6 +75,17 @@ func takeOver(t *testing.T, ceph *rig.Ceph) {
 		}
 	}
 	machines["worker-2"].Run("grep -x kept " + file)
+}
+
+func moveFromREXRay(t *testing.T, ceph *rig.Ceph) {
+	m := cephMachine(t, ceph)
+	m.Run(manual.Find(t, "docs/configuration.md", "sh", "ceph auth").Text)
+	m.Run("mkdir -p files/data; touch files/data/kept; mkfs.ext4 -q -d files seed.img 16M; rbd import --no-progress seed.img rbd/db")
+	config := manual.Find(t, "docs/rexray.md", "yaml", "rexray.sock").Text
+	m.Write("/etc/berth/config.yaml", replace(t, config, "10.0.0.1:3300", ceph.Monitors[0]))
+	m.StartAgent()
+	t.Cleanup(func() { m.Run("berth drain") })
+	berthcmd.WantText(t, m.Run(manual.Find(t, "docs/rexray.md", "sh", "berth discover").Text), "\nkept\n")
 }
 
 const (
