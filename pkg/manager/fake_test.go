@@ -1,16 +1,15 @@
 package manager
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
-	"reflect"
 	"slices"
-	"strings"
 	"sync"
+	"sync/atomic"
 
-	"github.com/berth-volumes/berth/pkg/internal/kv"
 	"github.com/berth-volumes/berth/pkg/volume"
 )
 
@@ -27,6 +26,12 @@ type world struct {
 	fault func(ctx context.Context, call, name string, after bool) error
 	// noTokenSearch makes the backend unable to delete by token, as CSI is.
 	noTokenSearch bool
+	// slow is the number of calls that a clone or a snapshot takes to be ready,
+	// and polls counts them by token.
+	slow  int
+	polls map[string]int
+	// parameters has those of each call of CreateSnapshot.
+	parameters []map[string]string
 }
 
 type fakeDisk struct {
@@ -45,7 +50,9 @@ type presence struct {
 	binds                           map[string]bool
 }
 
-func newWorld() *world { return &world{disks: map[string]*fakeDisk{}, snapshots: map[string]bool{}} }
+func newWorld() *world {
+	return &world{disks: map[string]*fakeDisk{}, snapshots: map[string]bool{}, polls: map[string]int{}}
+}
 
 func (w *world) violate(format string, args ...any) error {
 	w.violations = append(w.violations, fmt.Sprintf(format, args...))
@@ -85,9 +92,17 @@ type fake struct {
 	node string
 	info volume.Info
 	dead bool // guarded by w.mu; its process was killed
+	name string
+	// closed counts the calls of Close.
+	closed atomic.Int32
 }
 
-func (f *fake) Name() string { return "fake" }
+func (f *fake) Close() error {
+	f.closed.Add(1)
+	return nil
+}
+
+func (f *fake) Name() string { return cmp.Or(f.name, "fake") }
 
 func (f *fake) Init(host volume.Host) error {
 	f.node = host.Node
@@ -133,17 +148,25 @@ func (f *fake) do(ctx context.Context, call string, v volume.Volume, effect func
 
 func (f *fake) Provision(ctx context.Context, r volume.ProvisionRequest) (made volume.Volume, err error) {
 	made = volume.Volume{Name: r.Tags.Name, Handle: r.Tags.Token, Size: r.Size, Tags: r.Tags}
-	return made, f.do(ctx, "Provision", made, func(disk *fakeDisk, _ *presence) error {
-		if disk != nil {
-			return nil
+	err = f.do(ctx, "Provision", made, func(disk *fakeDisk, _ *presence) error {
+		if disk == nil {
+			disk = &fakeDisk{tags: r.Tags, size: r.Size, nodes: map[string]*presence{}}
+			if r.Clone != nil && f.w.disks[r.Clone.Handle] != nil {
+				disk.content, disk.used = f.w.disks[r.Clone.Handle].content, true
+			} else if r.Clone != nil || r.Snapshot != nil {
+				disk.content, disk.used = "fs", true
+			}
+			f.w.disks[made.Handle] = disk
 		}
-		disk = &fakeDisk{tags: r.Tags, size: r.Size, nodes: map[string]*presence{}}
-		if r.Clone != nil || r.Snapshot != nil {
-			disk.content, disk.used = "fs", true
+		if f.w.polls[made.Handle]++; r.Clone != nil && r.NoWait && f.w.polls[made.Handle] <= f.w.slow {
+			return volume.ErrInProgress
 		}
-		f.w.disks[made.Handle] = disk
 		return nil
 	})
+	if err != nil {
+		return volume.Volume{}, err
+	}
+	return made, nil
 }
 
 func (f *fake) Delete(ctx context.Context, r volume.DeleteRequest) error {
@@ -258,6 +281,27 @@ func (f *fake) Format(ctx context.Context, r volume.FormatRequest) (err error) {
 	return err
 }
 
+func (f *fake) Wipe(ctx context.Context, r volume.WipeRequest) error {
+	return f.do(ctx, "Wipe", r.Volume, func(disk *fakeDisk, at *presence) error {
+		if at.mounted || at.device != r.Device.Sequence {
+			return f.w.violate("%s: wiped while mounted, or not through its device", r.Volume.Name)
+		}
+		disk.content, disk.used = "", false
+		return nil
+	})
+}
+
+func (f *fake) Repair(ctx context.Context, r volume.RepairRequest) (volume.RepairResult, error) {
+	return volume.RepairResult{}, f.do(ctx, "Repair", r.Volume, func(disk *fakeDisk, at *presence) error {
+		if at.mounted || at.device != r.Device.Sequence {
+			return f.w.violate("%s: repaired while mounted, or not through its device", r.Volume.Name)
+		} else if disk.content != "fs" {
+			return volume.Errorf(volume.ErrNeedsRepair, "no filesystem")
+		}
+		return nil
+	})
+}
+
 func (f *fake) MountDevice(ctx context.Context, r volume.MountDeviceRequest) (volume.GlobalMount, error) {
 	return volume.GlobalMount{Path: r.Path, Number: r.Device.Sequence}, f.do(ctx, "MountDevice", r.Volume, func(disk *fakeDisk, at *presence) error {
 		if at.device == 0 || at.device != r.Device.Sequence {
@@ -309,11 +353,15 @@ func (f *fake) Thaw(ctx context.Context, r volume.FreezeRequest) error {
 	return f.do(ctx, "Thaw", r.Volume, func(_ *fakeDisk, at *presence) error { at.frozen = false; return nil })
 }
 
-func (f *fake) CreateSnapshot(ctx context.Context, r volume.CreateSnapshotRequest) (volume.Snapshot, error) {
-	return volume.Snapshot{Handle: r.Tags.Token, Ready: true}, f.do(ctx, "CreateSnapshot", r.Volume, func(*fakeDisk, *presence) error {
+func (f *fake) CreateSnapshot(ctx context.Context, r volume.CreateSnapshotRequest) (cut volume.Snapshot, err error) {
+	err = f.do(ctx, "CreateSnapshot", r.Volume, func(*fakeDisk, *presence) error {
 		f.w.snapshots[r.Tags.Token] = true
+		f.w.polls[r.Tags.Token]++
+		f.w.parameters = append(f.w.parameters, r.Parameters)
+		cut = volume.Snapshot{Handle: r.Tags.Token, Ready: f.w.polls[r.Tags.Token] > f.w.slow}
 		return nil
 	})
+	return cut, err
 }
 
 func (f *fake) DeleteSnapshot(ctx context.Context, r volume.DeleteSnapshotRequest) error {
@@ -342,109 +390,4 @@ func (f *fake) ExpandNode(ctx context.Context, r volume.ExpandNodeRequest) error
 		}
 		return nil
 	})
-}
-
-// memoryCluster is a shared store whose requests can be made to fail.
-type memoryCluster struct {
-	mu     sync.Mutex
-	values map[string]string
-	// changed is closed at the next commit.
-	changed chan struct{}
-}
-
-// link is one process's way to a memoryCluster. Fault is asked before each
-// request, and after each commit.
-type link struct {
-	*memoryCluster
-	fault func() error
-}
-
-func (l link) Get(_ context.Context, key string) ([]byte, error) {
-	if err := l.fault(); err != nil {
-		return nil, err
-	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if value, ok := l.values[key]; ok {
-		return []byte(value), nil
-	}
-	return nil, nil
-}
-
-func (l link) List(_ context.Context, prefix string) (entries []kv.Entry, err error) {
-	if err := l.fault(); err != nil {
-		return nil, err
-	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for _, key := range slices.Sorted(maps.Keys(l.values)) {
-		if strings.HasPrefix(key, prefix) {
-			entries = append(entries, kv.Entry{Key: key, Value: []byte(l.values[key])})
-		}
-	}
-	return entries, nil
-}
-
-func (l link) Commit(_ context.Context, changes ...kv.Change) error {
-	if err := l.fault(); err != nil {
-		return err
-	}
-	if err := l.apply(changes); err != nil {
-		return err
-	}
-	return l.fault()
-}
-
-func (c *memoryCluster) apply(changes []kv.Change) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if slices.ContainsFunc(changes, func(change kv.Change) bool {
-		return change.Guarded && c.values[change.Key] != string(change.Old) || c.values[change.Key] < string(change.Floor)
-	}) {
-		return kv.ErrChanged
-	}
-	for _, change := range changes {
-		if change.Floor != nil {
-			c.values[change.Key] = max(c.values[change.Key], string(change.Value))
-		} else if c.values[change.Key] = string(change.Value); change.Value == nil {
-			delete(c.values, change.Key)
-		}
-	}
-	if c.changed != nil {
-		close(c.changed)
-		c.changed = nil
-	}
-	return nil
-}
-
-func (l link) Watch(ctx context.Context, prefix string, changed func(key string)) error {
-	var seen []kv.Entry
-	for first := true; ; first = false {
-		l.mu.Lock()
-		if l.changed == nil {
-			l.changed = make(chan struct{})
-		}
-		next := l.changed
-		l.mu.Unlock()
-		now, err := l.List(ctx, prefix)
-		if err != nil {
-			return err
-		} else if first || !reflect.DeepEqual(now, seen) {
-			changed("")
-		}
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-next:
-			seen = now
-		}
-	}
-}
-
-func (l link) Announce(ctx context.Context, key string, value []byte) error {
-	if err := l.Commit(ctx, kv.Put(key, value)); err != nil {
-		return err
-	}
-	<-ctx.Done()
-	return l.apply([]kv.Change{kv.Delete(key)})
 }

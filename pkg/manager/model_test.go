@@ -15,6 +15,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/berth-volumes/berth/pkg/manager/internal/ops"
 	"github.com/berth-volumes/berth/pkg/volume"
 )
 
@@ -49,6 +50,10 @@ type model struct {
 	history   []string
 }
 
+func newModel() *model {
+	return &model{volumes: map[string]fact{}, snapshots: map[string]fact{}, claims: map[claimID]fact{}, sizes: map[string]int64{}}
+}
+
 // step is one call, on one node.
 type step struct {
 	Kind, Volume, Workload string
@@ -58,7 +63,7 @@ type step struct {
 var (
 	modelVolumes   = []string{"a", "b", "c"}
 	modelWorkloads = []string{"x", "y"}
-	stepKinds      = []string{"create", "create", "mount", "mount", "mount", "unmount", "unmount", "delete", "expand", "snapshot", "unsnapshot", "clone", "recover"}
+	stepKinds      = append(ops.Names(), "create", "mount", "mount", "mount", "unmount", "unmount", "clone", "recover")
 )
 
 func (s step) run(ctx context.Context, n *node, m *model) {
@@ -98,11 +103,17 @@ func (s step) run(ctx context.Context, n *node, m *model) {
 	case "snapshot":
 		_, err = n.CreateSnapshot(ctx, CreateSnapshotRequest{Volume: s.Volume, Name: snapshot})
 		note = func() { m.snapshots[snapshot] = m.snapshots[snapshot].after(yes, err) }
-	case "unsnapshot":
+	case "delete-snapshot":
 		_, err = n.DeleteSnapshot(ctx, DeleteSnapshotRequest{Name: snapshot})
 		note = func() { m.snapshots[snapshot] = m.snapshots[snapshot].after(no, err) }
+	case "wipe":
+		_, err = n.Wipe(ctx, WipeRequest{Volume: s.Volume})
+	case "repair":
+		_, err = n.Repair(ctx, RepairRequest{Volume: s.Volume})
 	case "recover":
 		_, _ = n.Recover(ctx, RecoverRequest{})
+	default:
+		panic("the model has no step for the operation " + s.Kind)
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -123,7 +134,7 @@ func (s step) conflictsWith(o step) bool {
 		switch s.Kind {
 		case "mount", "unmount":
 			return fmt.Sprint("claim", s.Node, s.Volume, s.Workload)
-		case "snapshot", "unsnapshot":
+		case "snapshot", "delete-snapshot":
 			return "snapshot" + s.Volume
 		}
 		return "volume" + s.Volume
@@ -167,6 +178,7 @@ func TestModel(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		w := newWorld()
 		w.noTokenSearch = rapid.Bool().Draw(t, "noTokenSearch")
+		w.slow = rapid.IntRange(0, 1).Draw(t, "slow")
 		faults := &chance{rand: rand.New(rand.NewPCG(rapid.Uint64().Draw(t, "faults"), 0))}
 		w.fault = func(ctx context.Context, _, _ string, _ bool) error {
 			if cancel, ok := ctx.Value(cancelKey{}).(context.CancelFunc); ok && faults.strikes() && faults.strikes() {
@@ -196,11 +208,15 @@ func TestModel(t *testing.T) {
 			defer func() { _ = n.Close() }()
 			nodes = append(nodes, n)
 		}
-		m := &model{volumes: map[string]fact{}, snapshots: map[string]fact{}, claims: map[claimID]fact{}, sizes: map[string]int64{}}
+		m := newModel()
 		defer func() { t.Log(strings.Join(m.history, "\n")) }()
 		for range rapid.IntRange(5, 25).Draw(t, "rounds") {
 			faults.set(rapid.SampledFrom([]int{0, 0, 10, 25}).Draw(t, "percent"))
 			playRound(t, nodes, m)
+			faults.set(0)
+			if rapid.Bool().Draw(t, "cancel") {
+				cancelAll(t, nodes[rapid.IntRange(0, len(nodes)-1).Draw(t, "canceller")], m)
+			}
 		}
 		faults.set(0)
 		checkConverged(t, w, nodes, m)
@@ -234,6 +250,7 @@ func playRound(t *rapid.T, nodes []*node, m *model) {
 	group.Wait()
 	for _, n := range nodes {
 		n.ladder.Workers.Wait()
+		n.fuse.Store(-1)
 	}
 	m.history = append(m.history, "-- "+ending+" "+victim.Node())
 	switch ending {
@@ -251,7 +268,7 @@ func playRound(t *rapid.T, nodes []*node, m *model) {
 
 // checkConverged recovers with no faults, holds the records to the model and
 // the backend to the records, and then removes everything.
-func checkConverged(t *rapid.T, w *world, nodes []*node, m *model) {
+func checkConverged(t tester, w *world, nodes []*node, m *model) {
 	ctx := context.Background()
 	for pass := range 2 { // one node's release can let another's claim in
 		for _, n := range nodes {
@@ -301,7 +318,7 @@ func checkConverged(t *rapid.T, w *world, nodes []*node, m *model) {
 	}
 }
 
-func checkClaims(t *rapid.T, disk *fakeDisk, n *node, name string, m *model) {
+func checkClaims(t tester, disk *fakeDisk, n *node, name string, m *model) {
 	listed, err := n.ListClaims(context.Background(), ListClaimsRequest{Volume: name})
 	n.must(err)
 	at := &presence{}

@@ -61,6 +61,10 @@ func crashAndConverge(t *testing.T, name, way string, number int) (event string)
 		check(t, op.do(n.Ctx, n.Manager))
 	} else {
 		n.Converge()
+		// What rewrites a volume's contents goes on only when it is asked for again.
+		if slices.ContainsFunc(n.Volumes(), func(v manager.Volume) bool { return len(v.Operations) > 0 && v.Operations[0].Stalled }) && (name == "wipe" || name == "repair") {
+			check(t, op.do(n.Ctx, n.Manager))
+		}
 	}
 	wantSettled(t, n)
 	// Recovery may finish an interrupted operation or undo it.
@@ -85,7 +89,7 @@ func wantSettled(t *testing.T, n *loopnode.Node) {
 			devices++
 			mounts += 1 + len(v.Claims)
 		}
-		if v.State != state || v.Step != nil || v.PendingSize != 0 {
+		if v.State != state || v.Step != nil || v.PendingSize != 0 || len(v.Operations) > 0 {
 			t.Fatalf("not settled: %+v, at the step %+v", v, v.Step)
 		}
 	}

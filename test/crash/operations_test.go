@@ -83,6 +83,26 @@ var operations = map[string]operation{
 	},
 	"restore": {[]string{"Provision"}, withSnapshot, restore, copied},
 	"clone":   {[]string{"Freeze", "Provision", "Thaw"}, mounted("w"), provision(manager.ProvisionRequest{Name: "copy", Clone: "db"}), copied},
+	"wipe": {
+		calls:   []string{"Wipe"},
+		prepare: seeded,
+		do: func(ctx context.Context, m *manager.Manager) error {
+			return failure(m.Wipe(ctx, manager.WipeRequest{Volume: "db"}))
+		},
+		done: func(t *testing.T, n *loopnode.Node) bool {
+			files, err := os.ReadDir(n.Mount("db", "check"))
+			check(t, err)
+			return !slices.ContainsFunc(files, func(file os.DirEntry) bool { return file.Name() != "lost+found" }) || !holdsData(t, n, "db")
+		},
+	},
+	"repair": {
+		calls:   []string{"Repair"},
+		prepare: seeded,
+		do: func(ctx context.Context, m *manager.Manager) error {
+			return failure(m.Repair(ctx, manager.RepairRequest{Volume: "db"}))
+		},
+		done: func(t *testing.T, n *loopnode.Node) bool { return holdsData(t, n, "db") },
+	},
 }
 
 func failure[T any](_ T, err error) error { return err }

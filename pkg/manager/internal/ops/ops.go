@@ -48,6 +48,14 @@ var kinds = []kind{
 	{snapshotDeletion{}, "delete-snapshot", false},
 }
 
+// Names returns the name of every operation, so that tests can show that they cover all.
+func Names() (names []string) {
+	for _, k := range kinds {
+		names = append(names, k.name)
+	}
+	return names
+}
+
 // Work is an operation that is pending.
 type Work struct {
 	Name string
