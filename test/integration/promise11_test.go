@@ -92,9 +92,17 @@ func TestPromise11AMovedRootGoesOnAfterARebuild(t *testing.T) {
 	n.Mount("live", "w")
 	check(t, failure(n.CreateSnapshot(n.Ctx, manager.CreateSnapshotRequest{Volume: "db", Name: "snap"})))
 	n.Stop()
-	moved := filepath.Join(n.Dir, "moved")
-	check(t, os.Rename(n.Config.Root, moved))
-	n.Config.Root = moved
+	move := func(name string) {
+		check(t, os.Rename(n.Config.Root, filepath.Join(n.Dir, name)))
+		n.Config.Root = filepath.Join(n.Dir, name)
+	}
+	move("moved")
+	wantRemedy(t, failure(manager.Rebuild(n.Ctx, n.Settings())), volume.ErrInUse, volume.DoDrain.Here())
+	move("root")
+	n.Start()
+	check(t, failure(n.Drain(n.Ctx, manager.DrainRequest{KeepClaims: true})))
+	n.Stop()
+	move("moved")
 	wantRemedy(t, failure(manager.Open(n.Ctx, n.Settings())), volume.ErrNeedsRepair, volume.DoRebuild.Here())
 	if result := rebuild(t, n); len(result.Warnings) > 0 {
 		t.Errorf("warnings: %q", result.Warnings)

@@ -33,14 +33,18 @@ func (r *Rebuild) findClaims(ctx context.Context) error {
 		r.relocate(&claim.Made)
 		// A stale file's claim counts if it is still mounted, or if only a reboot has unmounted it.
 		n := nodes[claim.Volume]
-		rebooted := n != nil && n.Boot != r.Boot && claim.Until == "" && !claim.Released
-		if !r.copied && (!r.stale && r.former == "" || !r.stale && claim.Until == "" || rebooted || mounts.At(claim.Path) != nil) {
+		lasting := claim.Until == "" && !claim.Released
+		rebooted := lasting && n != nil && n.Boot != r.Boot
+		if !r.copied && (!r.stale && (lasting || r.former == "") || rebooted || mounts.At(claim.Path) != nil) {
 			claims[claim.Volume] = append(claims[claim.Volume], claim)
 		}
 	}
 	paths := map[string]bool{}
 	for _, name := range slices.Sorted(maps.Keys(r.volumes)) {
 		v, n, found := r.volumes[name], nodes[name], claims[name]
+		if r.former != "" && mounts.At(r.Store.Root.GlobalPath(v.Plugin, name)) != nil { // its device is known by the old path
+			return volume.Errorf(volume.ErrInUse, "volume %s is still mounted: move the root back to %s and %v before it is moved, or reboot", name, r.former, volume.DoDrain.Here())
+		}
 		if v.CheckKnown() == nil && (n == nil || n.CheckKnown() == nil) {
 			if r.stale || r.former != "" || n != nil && n.Volume.ID != v.ID {
 				n = nil
