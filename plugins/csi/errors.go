@@ -29,8 +29,8 @@ var usualClasses = classes{
 }
 
 // errUnexplained stands in for a class where INTERNAL or UNKNOWN answers a call
-// that makes something. Drivers give those for a bad parameter as for an outage,
-// so the manager is to repeat the call for a while, and not for ever.
+// that makes, grows or destroys something. Drivers give those for a refusal as for
+// an outage, so the manager is to repeat the call only for a while.
 var errUnexplained = errors.New("the driver gave no cause")
 
 // createClasses serves the calls that make something. The manager takes

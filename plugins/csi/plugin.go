@@ -45,6 +45,7 @@ var _ interface {
 	volume.Expander
 	volume.NodeExpander
 	volume.Snapshotter
+	volume.Flusher
 	volume.StatsReporter
 	volume.HealthChecker
 	volume.NodeChecker

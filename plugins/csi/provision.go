@@ -115,8 +115,7 @@ func (p *Plugin) sourceOf(ctx context.Context, req volume.ProvisionRequest) (*pb
 }
 
 // Delete implements [volume.Deleter] with DeleteVolume. CSI cannot search by
-// token, so an empty handle gets [volume.ErrUnsupported]. A failure that names
-// no cause is taken for a refusal if the driver lists snapshots of the volume.
+// token, so an empty handle gets [volume.ErrUnsupported].
 func (p *Plugin) Delete(ctx context.Context, req volume.DeleteRequest) error {
 	v := req.Volume
 	if v.Handle == "" {
@@ -133,8 +132,22 @@ func (p *Plugin) Delete(ctx context.Context, req volume.DeleteRequest) error {
 	_, err = invokeAlone(ctx, p.controller, v.Handle, c, func(ctx context.Context, s *session) (*pb.DeleteVolumeResponse, error) {
 		return s.DeleteVolume(ctx, &pb.DeleteVolumeRequest{VolumeId: v.Handle, Secrets: secret})
 	})
-	if isVague(err) && p.hasSnapshots(ctx, v) {
-		return volume.Errorf(volume.ErrInUse, "it has snapshots, and %s: delete them first", err.Error())
+	if isVague(err) {
+		return p.explainDelete(ctx, v, err)
 	}
 	return err
+}
+
+// explainDelete looks for the cause of a failure that names none. Some drivers
+// refuse in that way to delete the source of a snapshot.
+func (p *Plugin) explainDelete(ctx context.Context, v volume.Volume, failed error) error {
+	if p.hasSnapshots(ctx, v) {
+		return volume.Errorf(volume.ErrInUse, "%s: delete the volume's snapshots first", failed.Error())
+	}
+	if a, err := p.controller.describe(ctx); err == nil {
+		if _, err := p.lookUp(ctx, a, v); errors.Is(err, volume.ErrNotFound) {
+			return failed // the volume has gone, so a repeat can only tidy up
+		}
+	}
+	return volume.Errorf(errUnexplained, "%s", failed.Error())
 }

@@ -70,7 +70,7 @@ func (p *Plugin) nameHolder(ctx context.Context, a *abilities, v volume.Volume, 
 		return refusal
 	}
 	return volume.Errorf(volume.ErrConflict, "it is published to %s (%s): release it there, or %v",
-		nodesNamed(others), refusal.Error(), volume.Remedy{Action: volume.DoTakeOver})
+		nodesNamed(others), refusal.Error(), volume.DoTakeOver.Here())
 }
 
 func nodesNamed(ids []string) string { return "CSI node " + strings.Join(ids, " and ") }

@@ -49,7 +49,7 @@ func (p *Plugin) Validate(ctx context.Context, req volume.ValidateRequest) (volu
 		return volume.Volume{}, err
 	case refusal != "" && !req.Unconfirmed:
 		return volume.Volume{}, volume.Errorf(volume.ErrInvalid, "the CSI driver does not confirm this use of %q (%s): check the access mode, the filesystem and raw block, or, as some drivers confirm less than they serve, %v",
-			v.Handle, refusal, volume.Remedy{Action: volume.DoNoValidate})
+			v.Handle, refusal, volume.DoNoValidate.Here())
 	case s.has(canGet) || s.has(canList):
 		return v, nil
 	case len(v.Context) == 0:

@@ -38,6 +38,7 @@ func main() {
 	flags.StringVar(&plugin.Secret, "secret", "", "`name` of the secret for every call")
 	secrets := flags.String("secrets", "/etc/berth/secrets", "`directory` of secrets")
 	flags.StringVar(&suite.Options.FS, "fs", "", "filesystem `type`")
+	flags.BoolVar(&suite.NoFreeze, "no-freeze", false, "only flush before a snapshot, for a driver that freezes the filesystem itself")
 	flags.StringVar(&suite.Handle, "handle", "", "`id` of an empty volume to overwrite, if the driver cannot create one")
 	flags.StringVar(&suite.Dir, "dir", "", "`directory` for scratch files and mount points")
 	cases := flags.String("run", "", "`pattern` of the cases to run")

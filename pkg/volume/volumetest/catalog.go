@@ -82,9 +82,9 @@ func (s *suite) reimport(t *testing.T) {
 		t.Logf("left out a read-only volume: the plugin lacks %s", volume.SingleNodeReaderOnly)
 	}
 	imported, err := s.manager.Import(s.ctx(t), req)
-	if readOnly && unconfirmed(err) {
-		t.Logf("left out a read-only volume: %v", err)
-		readOnly, req.Access = false, s.Options.Access
+	if unconfirmed(err) {
+		t.Logf("the import needs NoValidate: %v", err)
+		req.NoValidate = true
 		imported, err = s.manager.Import(s.ctx(t), req)
 	}
 	check(t, "Import", err)

@@ -35,7 +35,7 @@ func wantError(t *testing.T, what string, err, class error) {
 // unconfirmed reports whether a backend has a volume, but does not confirm a use
 // of it. Some confirm less than they serve.
 func unconfirmed(err error) bool {
-	return slices.Contains(volume.Remedies(err), volume.Remedy{Action: volume.DoNoValidate})
+	return slices.Contains(volume.Remedies(err), volume.DoNoValidate.Here())
 }
 
 // sample is a whole number of blocks that differs for each seed.

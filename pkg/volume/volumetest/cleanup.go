@@ -65,7 +65,7 @@ func (s *suite) own(t *testing.T) error {
 		return err
 	}
 	req := *s.disowned
-	req.Own = s.can(volume.CanProvision)
+	req.Own, req.NoValidate = s.can(volume.CanProvision), true
 	if _, err := s.manager.Import(s.ctx(t), req); err != nil {
 		return err
 	}

@@ -12,7 +12,7 @@ import (
 // snapshot takes one of a mounted volume, and restores it beside its source.
 func (s *suite) snapshot(t *testing.T) {
 	source := s.mounted(t)
-	req := manager.CreateSnapshotRequest{Volume: s.shared, Name: s.prefix + "snapshot"}
+	req := manager.CreateSnapshotRequest{Volume: s.shared, Name: s.prefix + "snapshot", Parameters: s.SnapshotParameters, NoFreeze: s.NoFreeze}
 	writeSample(t, source, "at the snapshot")
 	first, err := s.manager.CreateSnapshot(s.ctx(t), req)
 	check(t, "CreateSnapshot", err)

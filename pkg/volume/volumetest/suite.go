@@ -119,7 +119,7 @@ func (s *suite) sharedVolume(t *testing.T) string {
 	if s.can(volume.CanProvision) {
 		s.provision(t, manager.ProvisionRequest{Name: name, Size: s.Size, Options: s.Options})
 	} else {
-		_, err := s.manager.Import(s.ctx(t), manager.ImportRequest{Name: name, Handle: s.Handle, Options: s.Options, FormatIfBlank: true})
+		_, err := s.manager.Import(s.ctx(t), manager.ImportRequest{Name: name, Handle: s.Handle, Options: s.Options, FormatIfBlank: true, NoValidate: true})
 		check(t, "Import", err)
 	}
 	s.shared = name

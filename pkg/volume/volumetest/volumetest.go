@@ -38,6 +38,8 @@ type Config struct {
 	Options manager.Options
 	// SnapshotParameters go with every snapshot.
 	SnapshotParameters map[string]string
+	// NoFreeze serves a backend that freezes the filesystem itself for a snapshot.
+	NoFreeze bool
 	// Size is the size of each volume, and the step by which one grows. It
 	// defaults to 320 MiB, which is enough for every filesystem.
 	Size    int64

@@ -12,6 +12,7 @@ import (
 	"github.com/berth-volumes/berth/pkg/volume"
 	"github.com/berth-volumes/berth/pkg/volume/volumetest"
 	"github.com/berth-volumes/berth/plugins/csi"
+	"github.com/berth-volumes/berth/test/internal/csistate"
 	"github.com/berth-volumes/berth/test/internal/csitest"
 	"github.com/berth-volumes/berth/test/internal/testenv"
 	"github.com/berth-volumes/berth/util/secretdir"
@@ -43,6 +44,27 @@ func TestConformance(t *testing.T) {
 			options.NodeExpansion = name == "neither"
 			backend := csitest.New(t, options)
 			conform(t, csi.Config{Endpoint: backend.Start("node-1").Endpoint}, "")
+			backend.RequireEmpty()
+		})
+	}
+}
+
+func TestConformanceOfEveryProfile(t *testing.T) {
+	t.Parallel()
+	testenv.RequireTools(t, "mkfs.xfs", "xfs_growfs")
+	for name, options := range csistate.Profiles {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			backend := csitest.New(t, options)
+			config := csi.Config{Endpoint: backend.Start("node-1").Endpoint}
+			if !options.Directories {
+				config.FS = "xfs"
+			}
+			suite := volumetest.Config{New: func() volume.Plugin { return csi.New(config) }, Dir: testenv.Dir(t), SnapshotParameters: options.SnapshotNeeds}
+			if suite.Options.Parameters = options.Backend; options.AttachedSnapshotNeeds != nil {
+				suite.SnapshotParameters = options.AttachedSnapshotNeeds
+			}
+			t.Run("suite", func(t *testing.T) { volumetest.Run(t, suite) })
 			backend.RequireEmpty()
 		})
 	}

@@ -127,19 +127,20 @@ func TestAnErrorWithNoCauseIsNeitherFinalNorPassing(t *testing.T) {
 
 func TestADeleteThatSnapshotsStopLeavesTheVolumeUsable(t *testing.T) {
 	t.Parallel()
-	r := onProfile(t, "cinder")
-	r.furnish()
-	wantError(t, errorOf(r.Delete(t.Context(), manager.DeleteRequest{Volume: "db"})), volume.ErrInUse, "snapshots")
-	must(t, errorOf(r.DeleteSnapshot(t.Context(), manager.DeleteSnapshotRequest{Name: "base"})))
-	r.recover()
-	r.do("mount")
-	r.wantMounted()
-	r.do("unmount")
-
-	// With no snapshot to explain it, the same answer leaves the delete uncertain.
-	r.backend.Inject(csistate.Fault{Method: "DeleteVolume", Action: csistate.FailBefore, Times: 1})
-	wantError(t, r.plugin.Delete(t.Context(), volume.DeleteRequest{Volume: plain(r.get("db"), volume.Spec{})}), volume.ErrUnavailable, "Internal")
-	r.destroy("db")
+	// Only the first lists its snapshots.
+	for profile, class := range map[string]error{"cinder": volume.ErrInUse, "democratic": nil} {
+		options := csistate.Profiles[profile]
+		options.SnapshotsPin, options.Refusal = true, codes.Internal
+		r := newRig(t, options)
+		r.furnish()
+		wantError(t, errorOf(r.Delete(t.Context(), manager.DeleteRequest{Volume: "db"})), class, "snapshots")
+		must(t, errorOf(r.DeleteSnapshot(t.Context(), manager.DeleteSnapshotRequest{Name: "base"})))
+		r.recover()
+		r.do("mount")
+		r.wantMounted()
+		r.do("unmount")
+		r.destroy("db")
+	}
 }
 
 func TestWhatWasNeverPublishedIsUndone(t *testing.T) {
@@ -210,7 +211,7 @@ func TestAnUnconfirmedUseIsRefusedWithAWayRound(t *testing.T) {
 		req := volume.ValidateRequest{Volume: plain(r.create("db", spec), spec)}
 		_, err := r.plugin.Validate(t.Context(), req)
 		wantError(t, err, volume.ErrInvalid, "does not confirm")
-		want(t, "the way round", slices.Contains(volume.Remedies(err), volume.Remedy{Action: volume.DoNoValidate}), true)
+		want(t, "the way round", slices.Contains(volume.Remedies(err), volume.DoNoValidate.Here()), true)
 		req.Unconfirmed = true
 		must(t, errorOf(r.plugin.Validate(t.Context(), req)))
 		r.destroy("db")
