@@ -5,6 +5,7 @@ package state_test
 import (
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -75,7 +76,7 @@ func TestAFullRootStillReleasesAndDeletes(t *testing.T) {
 				n.Run("create", name, "--size", "16Mi")
 				berthcmd.PutData(t, n.Run("mount", name, "--workload", name), name)
 			}
-			unix.Sync()
+			run(t, "sync", "-f", n.Root)
 			for _, name := range names {
 				image := n.Show(name).Handle
 				fill(t, n.Root)
@@ -91,6 +92,28 @@ func TestAFullRootStillReleasesAndDeletes(t *testing.T) {
 				t.Errorf("the reserve was not made again: %v, %v", reserve, err)
 			}
 		})
+	}
+}
+
+func TestAFullRootOfTheFirstReleaseStillDeletes(t *testing.T) {
+	n := newNode(t, "ext4")
+	n.Run("create", "db", "--size", "16Mi")
+	// That release kept no marks, no reserve, and no path in the identity.
+	path := filepath.Join(n.Root, "identity")
+	stored, err := os.ReadFile(path)
+	_, body, _ := strings.Cut(string(stored), " ")
+	body, _, found := strings.Cut(body, `,"path"`)
+	if body += "}"; !found {
+		t.Fatalf("the identity is %q: %v", stored, err)
+	}
+	sum := crc32.Checksum([]byte("identity"+body), crc32.MakeTable(crc32.Castagnoli))
+	check(t, errors.Join(os.WriteFile(path, fmt.Appendf(nil, "%08x %s", sum, body), 0o600),
+		os.Remove(filepath.Join(n.Root, "marks")), os.Remove(filepath.Join(n.Root, "reserve"))))
+	run(t, "sync", "-f", n.Root)
+	fill(t, n.Root)
+	n.Run("delete", "db")
+	if left := n.Run("ls", "-q"); left != "" {
+		t.Errorf("ls shows %q", left)
 	}
 }
 

@@ -44,7 +44,14 @@ func (d *Dir) Identity() (Identity, error) {
 // SetIdentity stores the root's identity, with at least the present version.
 func (d *Dir) SetIdentity(identity Identity) error {
 	identity.Version = max(identity.Version, record.Version)
-	return write(d.identityFile(), identity)
+	err := write(d.identityFile(), identity)
+	if identity.Path = ""; errors.Is(err, volume.ErrNoSpace) {
+		// The first release noted no path. Adding one can wait, so that a delete can make room.
+		if stored, _ := d.Identity(); stored == identity {
+			return nil
+		}
+	}
+	return err
 }
 
 // SetReceipt stores the receipt for a volume's or a snapshot's id.
