@@ -8,6 +8,7 @@
 # client.user has "profile rbd" on the pool "rbd" only.
 #
 #   ADDRESS=127.0.0.1  where to listen
+#   ADDRESS6=::1       also listen on this IPv6 address
 #   PORT=3300          the monitor's msgr2 port; msgr1 is on the next one
 #   MANAGER=1          also start ceph-mgr, without which there are no usage figures or quotas
 set -euo pipefail
@@ -17,7 +18,7 @@ address=${ADDRESS:-127.0.0.1}
 port=${PORT:-3300}
 fsid=$(</proc/sys/kernel/random/uuid)
 osd_id=$(</proc/sys/kernel/random/uuid)
-monitor="[v2:$address:$port,v1:$address:$((port + 1))]"
+monitor="[v2:$address:$port,v1:$address:$((port + 1))${ADDRESS6:+,v2:[$ADDRESS6]:$port,v1:[$ADDRESS6]:$((port + 1))}]"
 export CEPH_CONF=$dir/ceph.conf
 
 write_config() {

@@ -10,9 +10,6 @@ import (
 	"github.com/berth-volumes/berth/plugins/internal/ceph"
 )
 
-// maxAncestors keeps reads quick, and chains well within the kernel's 16.
-const maxAncestors = 8
-
 func findParent(client *ceph.Client, at located) (ceph.ImageInfo, error) {
 	parent, err := client.Find(at.image, at.identity)
 	if err == nil && parent.Features&ceph.Layering == 0 {
@@ -22,19 +19,11 @@ func findParent(client *ceph.Client, at located) (ceph.ImageInfo, error) {
 }
 
 // copyOnWrite makes the image at as a child of one of parent's snapshots.
-func copyOnWrite(ctx context.Context, client *ceph.Client, parent ceph.ImageInfo, snapshot string, at located, size int64) error {
+func copyOnWrite(client *ceph.Client, parent ceph.ImageInfo, snapshot string, at located, size int64) error {
 	at.layout.Features |= ceph.Layering
 	err := client.Clone(parent.Image, snapshot, at.image, at.layout)
 	if errors.Is(err, syscall.ENOENT) {
 		return volume.Errorf(volume.ErrNotFound, "image %s no longer has the snapshot %s: take another", parent.Image, snapshot)
-	}
-	for ancestors := 1; err == nil && parent.Parent != (ceph.Image{}); ancestors++ {
-		if ancestors == maxAncestors {
-			volume.ReportProgress(ctx, volume.Progress{Work: "copying"})
-			err = client.Flatten(at.image)
-			break
-		}
-		parent, err = client.Stat(parent.Parent)
 	}
 	if err != nil {
 		return err

@@ -26,8 +26,27 @@ func (p *Plugin) Expand(ctx context.Context, req volume.ExpandRequest) (volume.E
 		if err := client.CheckRoom(info.Pool, at.layout.DataPool); err != nil {
 			return volume.ExpandResult{}, volume.NoEffect(err)
 		}
-		return volume.ExpandResult{Size: size}, p.caller.Step("ResizeImage", func() error { return client.Grow(info.Image, size) })
+		return p.grow(client, info, size)
 	})
+}
+
+// grow goes by the size that the image has afterwards. The work is done by
+// whichever client has the image's lock, whose answer says little.
+func (p *Plugin) grow(client *ceph.Client, before ceph.ImageInfo, size int64) (volume.ExpandResult, error) {
+	err := p.caller.Step("ResizeImage", func() error { return client.Grow(before.Image, size) })
+	if ceph.TimedOut(err) {
+		return volume.ExpandResult{}, err
+	}
+	after, statErr := client.Stat(before.Image)
+	switch {
+	case statErr != nil:
+		return volume.ExpandResult{}, volume.Errorf(volume.ErrUnavailable, "cannot tell whether image %s has grown: %s", before.Image, cmp.Or(err, statErr).Error())
+	case after.Size >= size:
+		return volume.ExpandResult{Size: after.Size}, nil
+	case err != nil && after.Size == before.Size:
+		return volume.ExpandResult{}, volume.NoEffect(err)
+	}
+	return volume.ExpandResult{}, volume.Errorf(volume.ErrUnavailable, "image %s has %d bytes after growing to %d: stop whatever else resizes it, and try again", before.Image, after.Size, size)
 }
 
 // ExpandNode implements [volume.NodeExpander].

@@ -30,7 +30,8 @@ func (c Config) identities(params map[string]string, secrets volume.SecretRefs) 
 		user.name = cmp.Or(user.name, admin.name, "admin")
 	}
 	user.name = cmp.Or(user.name, admin.name, pluginUser.name)
-	if !namesAdmin && namesUser && (params[paramMonitors] != "" || !pluginAdmin.hasKey()) {
+	hasAdmin := pluginAdmin.hasKey() || c.CephConf != "" && cmp.Or(c.AdminUser, c.User) != ""
+	if !namesAdmin && namesUser && (params[paramMonitors] != "" || !hasAdmin) {
 		admin = user // all that a volume from Kubernetes, or from another cluster, has
 	}
 	admin.name = cmp.Or(admin.name, pluginAdmin.name)

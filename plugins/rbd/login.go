@@ -4,11 +4,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io"
-	"os"
 	"slices"
 	"strings"
-	"syscall"
 
 	"github.com/berth-volumes/berth/pkg/volume"
 	"github.com/berth-volumes/berth/plugins/internal/ceph"
@@ -23,7 +20,7 @@ const (
 	asUser  role = "user"  // maps them
 )
 
-// login reads the key anew at each use, so that it can be rotated.
+// login reads the secret and the files anew at each use, so that they can change.
 func (p *Plugin) login(s settings, as role) func(context.Context) (ceph.Login, error) {
 	who := s.user
 	if as == asAdmin {
@@ -35,10 +32,26 @@ func (p *Plugin) login(s settings, as role) func(context.Context) (ceph.Login, e
 		case who.secret != "":
 			login.User, login.Key, err = p.readSecret(ctx, s, who, as)
 		case who.keyring != "":
-			login.Key, err = keyFromKeyring(who)
+			login.Key, err = ceph.ReadKeyring(who.keyring, who.name)
 		}
-		return login, cmp.Or(s.checkMonitors(), err)
+		if err != nil || s.cephConf == "" {
+			return login, cmp.Or(s.checkMonitors(), err)
+		}
+		return withConf(login, s.cephConf)
 	}
+}
+
+// withConf takes from a ceph.conf what the login leaves open.
+func withConf(login ceph.Login, path string) (ceph.Login, error) {
+	conf, err := ceph.ReadConf(path, login.User)
+	if err == nil && len(login.Monitors) == 0 {
+		login.Monitors, err = conf.Monitors()
+	}
+	if err == nil && login.Key == "" {
+		login.Key, err = conf.Key()
+	}
+	login.Options = conf.Options()
+	return login, err
 }
 
 func (p *Plugin) readSecret(ctx context.Context, s settings, who identity, as role) (string, ceph.Key, error) {
@@ -81,29 +94,4 @@ func credentials(secret volume.Secret, as role, user string, stated bool) (strin
 	}
 	key, err := ceph.KeyFromSecret(secret)
 	return user, key, err
-}
-
-func keyFromKeyring(who identity) (ceph.Key, error) {
-	text, err := readKeyring(who.keyring)
-	if err != nil {
-		return "", volume.Errorf(volume.ErrInvalid, "the keyring of client.%s: %w", who.name, err)
-	}
-	key, err := ceph.KeyFromKeyring(text, who.name)
-	if err != nil {
-		err = fmt.Errorf("keyring %s: %w", who.keyring, err)
-	}
-	return key, err
-}
-
-func readKeyring(path string) (string, error) {
-	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
-	if err != nil {
-		return "", err
-	}
-	defer file.Close()
-	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
-		return "", cmp.Or(err, fmt.Errorf("%s is not a regular file", path))
-	}
-	text, err := io.ReadAll(io.LimitReader(file, 4<<20))
-	return string(text), err
 }

@@ -41,6 +41,7 @@ const defaultFeatures = ceph.Layering | ceph.ExclusiveLock | ceph.ObjectMap | ce
 // settings are a volume's parameters over the plugin's configuration.
 type settings struct {
 	monitors    []string
+	cephConf    string
 	admin, user identity
 	stated      []identity
 	// ownSecrets are those that the volume names itself.
@@ -58,6 +59,9 @@ func (c Config) resolve(spec volume.Spec) (s settings, err error) {
 		if path != "" && !filepath.IsAbs(path) {
 			return s, volume.Errorf(volume.ErrInvalid, "the keyring must be given as a file's absolute path")
 		}
+	}
+	if s.cephConf = c.CephConf; s.cephConf != "" && !filepath.IsAbs(s.cephConf) {
+		return s, volume.Errorf(volume.ErrInvalid, "cephConf must be given as a file's absolute path")
 	}
 	s.ownSecrets = spec.Secrets
 	s.ownSecrets.Provision = cmp.Or(spec.Secrets.Provision, secretRef(params[paramAdminSecretNamespace], params[paramAdminSecretName]))
@@ -79,8 +83,8 @@ func (c Config) resolve(spec volume.Spec) (s settings, err error) {
 }
 
 func (s settings) checkMonitors() error {
-	if len(s.monitors) == 0 {
-		return volume.Errorf(volume.ErrInvalid, "no Ceph monitor is known: set monitors in the plugin's configuration, or as a parameter")
+	if len(s.monitors) == 0 && s.cephConf == "" {
+		return volume.Errorf(volume.ErrInvalid, "no Ceph monitor is known: set monitors or cephConf in the plugin's configuration, or monitors as a parameter")
 	}
 	return nil
 }

@@ -3,6 +3,7 @@ package rbd
 import (
 	"context"
 	"errors"
+	"fmt"
 	"syscall"
 
 	"github.com/berth-volumes/berth/pkg/volume"
@@ -19,24 +20,15 @@ func (p *Plugin) Provision(ctx context.Context, req volume.ProvisionRequest) (_ 
 	if err != nil {
 		return volume.Volume{}, err
 	}
-	switch {
-	case req.Clone != nil:
-		return p.clone(ctx, at, req)
-	case req.Snapshot != nil:
-		from, err := p.locateSnapshot(*req.Snapshot)
-		if err != nil {
-			return volume.Volume{}, err
-		}
-		return p.build(ctx, at, req, &from)
+	if req.Clone != nil || req.Snapshot != nil {
+		return p.copy(ctx, at, req)
 	}
 	return p.build(ctx, at, req, nil)
 }
 
 // build makes the image, as a copy of from if that is not nil.
 func (p *Plugin) build(ctx context.Context, at located, req volume.ProvisionRequest, from *snapshotAt) (volume.Volume, error) {
-	call := p.changing(at)
-	call.Long = from != nil
-	return ceph.Get(ctx, p.caller, call, func(ctx context.Context, client *ceph.Client) (volume.Volume, error) {
+	return ceph.Get(ctx, p.caller, p.changing(at), func(_ context.Context, client *ceph.Client) (volume.Volume, error) {
 		if made, err := survey(client, at, req.Tags); err != nil || made.Handle != "" {
 			return made, volume.NoEffect(err)
 		}
@@ -46,7 +38,7 @@ func (p *Plugin) build(ctx context.Context, at located, req volume.ProvisionRequ
 			if err != nil {
 				return volume.Volume{}, volume.NoEffect(err)
 			}
-			create = func() error { return copyOnWrite(ctx, client, parent, from.name, at, req.Size) }
+			create = func() error { return copyOnWrite(client, parent, from.name, at, req.Size) }
 		}
 		// An image without tags was never handed out, so it holds nothing.
 		if err := client.Remove(at.image); err != nil {
@@ -89,6 +81,7 @@ func (p *Plugin) Delete(ctx context.Context, req volume.DeleteRequest) error {
 	if err != nil {
 		return err
 	}
+	p.flattening.stop(at.image)
 	byToken := req.Volume.Handle == ""
 	call := p.changing(at)
 	call.Long = true
@@ -109,7 +102,7 @@ func (p *Plugin) Delete(ctx context.Context, req volume.DeleteRequest) error {
 		if err := checkRemovable(client, info); err != nil {
 			return volume.NoEffect(err)
 		}
-		return p.remove(client, at.image)
+		return settleRemoval(client, info, p.remove(client, at.image))
 	})
 	if err != nil || !byToken {
 		return err
@@ -122,6 +115,18 @@ func checkRemovable(client *ceph.Client, info ceph.ImageInfo) error {
 		return volume.Errorf(volume.ErrInUse, "image %s still has snapshots (%d), which Ceph keeps inside it: delete them first", info.Image, n)
 	}
 	return cephdev.CheckUnheld(client, info)
+}
+
+// settleRemoval tells a removal that Ceph refused from one that it began.
+func settleRemoval(client *ceph.Client, info ceph.ImageInfo, err error) error {
+	if !errors.Is(err, volume.ErrInUse) && !errors.Is(err, volume.ErrInvalid) {
+		return err
+	}
+	if _, findErr := client.Find(ceph.Image{Place: info.Place, Name: info.Name}, info.Identity()); findErr == nil {
+		return volume.NoEffect(err)
+	}
+	// It is not wrapped, because its class would say that the image is intact.
+	return fmt.Errorf("image %s may be partly removed: %s", info.Image, err.Error())
 }
 
 func (p *Plugin) remove(client *ceph.Client, image ceph.Image) error {

@@ -14,9 +14,8 @@ package rbd
 import (
 	"cmp"
 	"context"
-	"errors"
+	"io"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/berth-volumes/berth/pkg/disk"
@@ -32,6 +31,9 @@ type Config struct {
 	Name string `yaml:"-"`
 	// Monitors are HOST or HOST:PORT.
 	Monitors []string `yaml:"monitors"`
+	// CephConf is the path of a ceph.conf. It gives options to Ceph's clients, and
+	// the monitors and keys that the other fields leave open.
+	CephConf string `yaml:"cephConf"`
 	// Pool, "rbd" by default, and RadosNamespace are where new images go.
 	Pool           string `yaml:"pool"`
 	RadosNamespace string `yaml:"radosNamespace"`
@@ -77,9 +79,10 @@ func RunHelper() Helper { return cephdev.RunHelper() }
 // Plugin keeps volumes as RBD images.
 type Plugin struct {
 	disk.Mounter
-	config    Config
-	caller    ceph.Caller
-	connector *cephdev.Connector
+	config     Config
+	caller     ceph.Caller
+	connector  *cephdev.Connector
+	flattening background
 }
 
 var _ interface {
@@ -97,6 +100,7 @@ var _ interface {
 	volume.Snapshotter
 	volume.HealthChecker
 	volume.NodeChecker
+	io.Closer
 } = (*Plugin)(nil)
 
 // New returns a plugin. Init reports a bad config.
@@ -115,6 +119,12 @@ func (p *Plugin) Init(host volume.Host) (err error) {
 	return err
 }
 
+// Close stops the copies that are under way. A later Provision takes them up again.
+func (p *Plugin) Close() error {
+	p.flattening.stopAll()
+	return nil
+}
+
 // Info implements [volume.Plugin].
 func (p *Plugin) Info(context.Context) (volume.Info, error) {
 	return volume.Info{
@@ -125,44 +135,6 @@ func (p *Plugin) Info(context.Context) (volume.Info, error) {
 		},
 		Parameters: parameterNames(),
 	}, nil
-}
-
-// CheckHealth implements [volume.HealthChecker], for the configured cluster and
-// pool. If only classes name monitors, there is nothing to ask.
-func (p *Plugin) CheckHealth(ctx context.Context, _ volume.CheckHealthRequest) error {
-	s, err := p.config.resolve(volume.Spec{})
-	if err != nil || len(s.monitors) == 0 {
-		return cmp.Or(err, ceph.Available())
-	}
-	check := func(as role) error {
-		return ceph.Do(ctx, p.caller, ceph.Call{Login: p.login(s, as)}, func(_ context.Context, client *ceph.Client) error {
-			if err := client.CheckRoom(s.place.Pool); err != nil {
-				return err
-			}
-			// An OSD must answer this, if only to say that there is no such object.
-			if _, _, err := client.ReadAttributes(s.place, "rbd_info"); !errors.Is(err, syscall.ENOENT) {
-				return err
-			}
-			return nil
-		})
-	}
-	if err := check(asAdmin); err != nil {
-		return err
-	}
-	return check(asUser)
-}
-
-// CheckNode implements [volume.NodeChecker].
-func (p *Plugin) CheckNode(ctx context.Context, req volume.CheckNodeRequest) (volume.CheckNodeResult, error) {
-	if p.connector == nil { // Init has not been called
-		p = New(p.config)
-		if err := p.Init(volume.Host{Dir: req.Dir}); err != nil {
-			return volume.CheckNodeResult{}, err
-		}
-	}
-	result, err := p.Mounter.CheckNode(ctx, req)
-	result.Checks = append(result.Checks, p.connector.Checks()...)
-	return result, err
 }
 
 // Prepare implements [volume.Preparer].

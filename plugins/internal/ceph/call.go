@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/berth-volumes/berth/pkg/volume"
+	"github.com/berth-volumes/berth/util/retry"
 )
 
 const (
@@ -48,6 +49,8 @@ type Call struct {
 	Changes Image
 	// Long is for work that grows with an image's size.
 	Long bool
+	// Fresh signs in anew. An idle connection has the rights that it began with.
+	Fresh bool
 }
 
 // Do is [Get] for work without a result.
@@ -106,7 +109,7 @@ func (c Caller) run(ctx context.Context, call Call, work func(*Client) error) (e
 	if call.Login == nil {
 		return work(nil)
 	}
-	client, err := c.dial(ctx, call.Login)
+	client, err := c.dial(ctx, call)
 	if err != nil {
 		return volume.NoEffect(err)
 	}
@@ -124,7 +127,7 @@ func (c Caller) run(ctx context.Context, call Call, work func(*Client) error) (e
 		return volume.NoEffect(err)
 	}
 	err = work(client)
-	if !timedOut(err) {
+	if !TimedOut(err) {
 		_ = own.setClient("") // at worst the next call blocklists a client that is done
 	}
 	return err
@@ -133,18 +136,21 @@ func (c Caller) run(ctx context.Context, call Call, work func(*Client) error) (e
 // reusable reports whether a call left its client sound. After any other error
 // it may have a request outstanding, be blocklisted, or have outdated capabilities.
 func reusable(err error) bool {
-	return err == nil || !timedOut(err) && (errors.Is(err, volume.ErrNotFound) || errors.Is(err, volume.ErrConflict) || errors.Is(err, syscall.ENOENT))
+	return err == nil || !TimedOut(err) && (errors.Is(err, volume.ErrNotFound) || errors.Is(err, volume.ErrConflict) || errors.Is(err, syscall.ENOENT))
 }
 
-func (c Caller) dial(ctx context.Context, resolve func(context.Context) (Login, error)) (*Client, error) {
+func (c Caller) dial(ctx context.Context, call Call) (*Client, error) {
 	if err := Available(); err != nil {
 		return nil, err
 	}
-	login, err := resolve(ctx)
+	login, err := call.Login(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return dialForCall(login, c.RequestTimeout())
+	if call.Fresh {
+		return dialForCall(login, c.RequestTimeout(), new(idlePool))
+	}
+	return dialForCall(login, c.RequestTimeout(), &idle)
 }
 
 // succeed makes client the one that has the turn. If the one before was killed
@@ -161,7 +167,24 @@ func (c Caller) succeed(own *turn, client *Client, image Image) error {
 	return own.setClient(client.Address())
 }
 
-func timedOut(err error) bool {
+var errNotYet = errors.New("not yet")
+
+// Await asks done until it says so or fails, or until ctx ends.
+func Await(ctx context.Context, done func() (bool, error)) error {
+	err := retry.On(ctx, longDeadline, errNotYet, func() error {
+		if ok, err := done(); ok || err != nil {
+			return err
+		}
+		return errNotYet
+	})
+	if errors.Is(err, errNotYet) {
+		return cmp.Or(context.Cause(ctx), err)
+	}
+	return err
+}
+
+// TimedOut reports whether a request got no answer, and so may yet take effect.
+func TimedOut(err error) bool {
 	var timeout interface{ Timeout() bool }
 	return errors.As(err, &timeout) && timeout.Timeout() && !errors.Is(err, volume.ErrNoEffect)
 }
@@ -176,6 +199,8 @@ func HadEffect(err error) error {
 }
 
 type unmarked struct{ error }
+
+func (e unmarked) Remedies() []volume.Remedy { return volume.Remedies(e.error) }
 
 func (e unmarked) Is(target error) bool {
 	return target != volume.ErrNoEffect && errors.Is(e.error, target)

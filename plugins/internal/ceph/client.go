@@ -99,6 +99,11 @@ func (c *Client) Evict(image Image, address string, duration time.Duration) erro
 	if err := c.ask(command{Prefix: "osd blocklist", Blocklist: "add", Address: address, Expire: expire}, nil); err != nil {
 		return err
 	}
+	if listed, err := c.Blocklisted(address); err != nil {
+		return err
+	} else if !listed {
+		return volume.Errorf(volume.ErrUnavailable, "the Ceph monitors agreed to blocklist %s, but do not list it, so it may still write: see 'ceph osd blocklist ls', and try again", address)
+	}
 	if err := c.awaitLatestMap(); err != nil {
 		return err
 	}
@@ -117,6 +122,20 @@ func (c *Client) Evict(image Image, address string, duration time.Duration) erro
 	return err
 }
 
+// CheckMayEvict fails unless the user may do what [Client.Evict] does. It cuts
+// nobody off: the monitors look at the user's rights first, and then refuse
+// the address, which only has the shape that 'profile rbd' asks for.
+func (c *Client) CheckMayEvict() error {
+	err := c.ask(command{Prefix: "osd blocklist", Blocklist: "add", Address: "permission-check/1"}, nil)
+	switch {
+	case errors.Is(err, syscall.EINVAL):
+		return nil
+	case errors.Is(err, volume.ErrInvalid):
+		return volume.Errorf(volume.ErrInvalid, "client.%s may not blocklist, so a volume could not be mounted again after a crash, nor taken over: give it the mon capability 'profile rbd'", c.route.user)
+	}
+	return err
+}
+
 // Blocklisted reports whether the client at address is cut off.
 func (c *Client) Blocklisted(address string) (bool, error) {
 	type entry struct{ Addr string }
@@ -125,7 +144,8 @@ func (c *Client) Blocklisted(address string) (bool, error) {
 	return slices.Contains(entries, entry{address}), err
 }
 
-// MonitorAddresses returns where the monitors speak a protocol: "v1" or "v2".
+// MonitorAddresses returns where the monitors speak a protocol, "v1" or "v2",
+// in every address family. It is empty unless each monitor speaks it.
 func (c *Client) MonitorAddresses(protocol string) ([]string, error) {
 	var dump struct {
 		Mons []struct {
@@ -135,10 +155,14 @@ func (c *Client) MonitorAddresses(protocol string) ([]string, error) {
 	err := c.ask(command{Prefix: "mon dump"}, &dump)
 	var addresses []string
 	for _, monitor := range dump.Mons {
+		before := len(addresses)
 		for _, address := range monitor.Public.Addrvec {
 			if address.Type == protocol {
 				addresses = append(addresses, address.Addr)
 			}
+		}
+		if len(addresses) == before {
+			return nil, err
 		}
 	}
 	return addresses, err

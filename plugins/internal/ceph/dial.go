@@ -1,29 +1,28 @@
 package ceph
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"io"
 	"math"
 	"net"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
 	"time"
 
+	"k8s.io/utils/clock"
+
 	"github.com/berth-volumes/berth/pkg/volume"
 )
 
-type option struct{ name, value string }
-
-// dialForCall connects to a cluster, or takes an idle connection. The timeout
-// bounds that, and each later request.
-func dialForCall(login Login, timeout time.Duration) (*Client, error) {
-	return dial(login, timeout, &idle,
-		option{"rados_osd_op_timeout", seconds(timeout)},
+// dialForCall connects to a cluster, or takes a connection from the pool. The
+// timeout bounds that, and each later request.
+func dialForCall(login Login, timeout time.Duration, pool *idlePool) (*Client, error) {
+	return dial(login, timeout, pool,
+		Option{"rados_osd_op_timeout", seconds(timeout)},
 		// A call has its client to itself, and makes one request at a time.
-		option{"ms_async_op_threads", "1"})
+		Option{"ms_async_op_threads", "1"})
 }
 
 // DialForIO connects for a block device. Its reads and writes wait out an
@@ -31,12 +30,12 @@ func dialForCall(login Login, timeout time.Duration) (*Client, error) {
 func DialForIO(login Login, timeout time.Duration) (*Client, error) {
 	return dial(login, timeout, new(idlePool),
 		// The page cache is above. With a second one, writes succeed that cannot be stored.
-		option{"rbd_cache", "false"},
-		// A punched hole must read as zeros, however small it is.
-		option{"rbd_skip_partial_discard", "false"})
+		Option{"rbd_cache", "false"},
+		Option{"rbd_persistent_cache_mode", "disabled"},
+		Option{"rados_osd_op_timeout", "0"})
 }
 
-func dial(login Login, timeout time.Duration, pool *idlePool, more ...option) (*Client, error) {
+func dial(login Login, timeout time.Duration, pool *idlePool, more ...Option) (*Client, error) {
 	monitors, err := ParseMonitors(strings.Join(login.Monitors, ","))
 	if err != nil {
 		return nil, err
@@ -47,23 +46,23 @@ func dial(login Login, timeout time.Duration, pool *idlePool, more ...option) (*
 	if login.User, err = ParseUser(login.User); err != nil {
 		return nil, err
 	}
-	options := append([]option{
-		{"mon_host", strings.Join(monitors, ",")},
+	addresses, err := reach(monitors, timeout, net.DefaultResolver.LookupNetIP)
+	if err != nil {
+		return nil, err
+	}
+	options := slices.Concat(login.Options, []Option{
+		{"mon_host", strings.Join(addresses, ",")},
 		{"keyring", "/dev/null"},
 		{"client_mount_timeout", seconds(timeout)},
 		{"rados_mon_op_timeout", seconds(timeout)},
 		{"log_to_stderr", "false"},
 		{"err_to_stderr", "false"},
 		{"rbd_move_parent_to_trash_on_remove", "true"},
-	}, more...)
+	}, more)
 	if login.Key != "" {
-		options = append(options, option{"key", string(login.Key)})
+		options = append(options, Option{"key", string(login.Key)})
 	}
-	// librados would keep trying, and then not say why it failed.
-	if !anyAnswers(monitors, timeout) {
-		return nil, volume.Errorf(volume.ErrUnavailable, "no Ceph monitor answers at %s: check the addresses and the network", strings.Join(monitors, ", "))
-	}
-	r := route{strings.Join(monitors, ","), login.User, login.Key, timeout}
+	r := route{strings.Join(monitors, ","), login.User, login.Key, fmt.Sprintf("%q", login.Options), timeout}
 	lib, err := connectWithin(timeout, func() (library, error) {
 		if lib := pool.take(r); lib != nil {
 			return lib, nil
@@ -97,7 +96,7 @@ func connectWithin(timeout time.Duration, connect func() (library, error)) (libr
 	select {
 	case r := <-done:
 		return r.lib, r.err
-	case <-time.After(timeout):
+	case <-clock.RealClock{}.After(timeout):
 		return nil, syscall.ETIMEDOUT
 	}
 }
@@ -114,41 +113,12 @@ func whyNoConnection(err error, login Login, monitors []string) error {
 	switch {
 	case login.Key == "" && errno != syscall.ETIMEDOUT:
 		return volume.Errorf(volume.ErrInvalid, "the Ceph cluster wants a key for client.%s: name a secret or a keyring", login.User)
+	case errno == syscall.EINVAL && login.Key.AES256K():
+		return volume.Errorf(volume.ErrUnsupported, "the key of client.%s has the type aes256k, which %s cannot read: install a newer one, or give the user a key of type aes", login.User, Version())
 	case errno == syscall.EACCES || errno == syscall.EPERM:
 		return volume.Errorf(volume.ErrInvalid, "the Ceph cluster refuses the key of client.%s: check the user and its secret", login.User)
 	case errno == syscall.ETIMEDOUT:
 		return volume.Errorf(volume.ErrUnavailable, "the Ceph monitors at %s answer but do not admit client.%s: its key is wrong, or they have no quorum", list, login.User)
 	}
 	return fmt.Errorf("connecting to the Ceph monitors at %s: %w", list, err)
-}
-
-// anyAnswers reports whether some monitor greets a new connection.
-func anyAnswers(monitors []string, timeout time.Duration) bool {
-	ctx, cancel := context.WithTimeout(context.Background(), timeout)
-	defer cancel()
-	var addresses []string
-	for _, monitor := range monitors {
-		addresses = append(addresses, endpoints(monitor)...)
-	}
-	answers := make(chan bool, len(addresses))
-	for _, address := range addresses {
-		go func() { answers <- greets(ctx, address) }()
-	}
-	for range addresses {
-		if <-answers {
-			return true
-		}
-	}
-	return false
-}
-
-func greets(ctx context.Context, address string) bool {
-	conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
-	if err != nil {
-		return false
-	}
-	defer conn.Close()
-	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	banner, _ := io.ReadAll(io.LimitReader(conn, 4))
-	return string(banner) == "ceph"
 }

@@ -4,6 +4,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"k8s.io/utils/clock"
 )
 
 // idleTime is how long a connection waits for the next call. Making one costs
@@ -14,6 +16,7 @@ const idleTime = 5 * time.Second
 type route struct {
 	monitors, user string
 	key            Key
+	options        string
 	timeout        time.Duration
 }
 
@@ -33,7 +36,7 @@ func (p *idlePool) put(client *Client, linger time.Duration) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.clients = append(p.clients, &entry)
-	time.AfterFunc(linger, func() {
+	clock.RealClock{}.AfterFunc(linger, func() {
 		if p.remove(func(c *Client) bool { return c == &entry }) != nil {
 			entry.Close()
 		}

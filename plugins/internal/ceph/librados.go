@@ -30,7 +30,7 @@ type native struct {
 	places           map[Place]*rados.IOContext
 }
 
-func connect(user string, options []option) (library, error) {
+func connect(user string, options []Option) (library, error) {
 	// Without a cluster name, librados ignores the options that silence its log.
 	conn, err := rados.NewConnWithClusterAndUser("ceph", "client."+user)
 	if err != nil {
@@ -38,8 +38,9 @@ func connect(user string, options []option) (library, error) {
 	}
 	n := &native{conn: conn, user: user, places: map[Place]*rados.IOContext{}}
 	for _, o := range options {
-		if err := conn.SetConfigOption(o.name, o.value); err != nil {
-			return nil, fmt.Errorf("setting Ceph's option %s: %w", o.name, err)
+		// Like Ceph's own programs, pass over the options of other releases.
+		if ignore(conn.SetConfigOption(o.Name, o.Value), syscall.ENOENT) != nil {
+			return nil, volume.Errorf(volume.ErrInvalid, "librados refuses the value of the option %s: correct it in Ceph's configuration", o.Name)
 		}
 	}
 	if err := conn.Connect(); err != nil {
@@ -58,6 +59,11 @@ func connect(user string, options []option) (library, error) {
 
 func (n *native) Address() string { return n.address }
 func (n *native) Cluster() string { return n.cluster }
+
+func (n *native) Option(name string) (string, error) {
+	value, err := n.conn.GetConfigOption(name)
+	return value, withErrno(err)
+}
 
 func (n *native) Close() {
 	n.leavePlaces()

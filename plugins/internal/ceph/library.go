@@ -1,6 +1,9 @@
 package ceph
 
-import "io"
+import (
+	"context"
+	"io"
+)
 
 // library is one connection of librados and librbd. It is an interface so that
 // only its implementation needs cgo. Errors from Ceph match a [syscall.Errno],
@@ -10,6 +13,8 @@ type library interface {
 	Address() string
 	// Cluster is the cluster's id.
 	Cluster() string
+	// Option returns the value in force, which may come from the monitors' database.
+	Option(name string) (string, error)
 	Close()
 
 	List(Place) ([]string, error)
@@ -17,7 +22,9 @@ type library interface {
 	Stat(Image) (ImageInfo, error)
 	Create(image Image, size int64, layout Layout) error
 	Clone(parent Image, snapshot string, child Image, layout Layout) error
-	Flatten(Image) error
+	// Flatten gives a clone its own data, and reports progress through ctx. If
+	// ctx ends it stops, and the image is still a sound clone.
+	Flatten(context.Context, Image) error
 	// Remove also removes what a killed Create, Clone or Remove left. An image
 	// that has clones waits in the trash, and goes with the last of them.
 	Remove(Image) error
@@ -68,7 +75,7 @@ type Disk interface {
 	io.ReaderAt
 	io.WriterAt
 	io.Closer
-	// Zero makes a range read as zeros, and frees what it can of it.
+	// Zero makes a range of whole sectors read as zeros, and frees what it can of it.
 	Zero(offset, length int64) error
 	Flush() error
 	Size() (int64, error)

@@ -13,4 +13,4 @@ func Available() error {
 // Version is librbd's.
 func Version() string { return "" }
 
-func connect(string, []option) (library, error) { return nil, Available() }
+func connect(string, []Option) (library, error) { return nil, Available() }

@@ -25,7 +25,7 @@ func openImage(ioctx *rados.IOContext, image Image, readOnly bool) (*rbd.Image, 
 	}
 	opened, err := open(ioctx, key, rbd.NoSnapshot)
 	if errors.Is(withErrno(err), syscall.ENOENT) {
-		return nil, volume.Errorf(volume.ErrNotFound, "there is no image %s: 'berth discover' lists those that exist", image)
+		return nil, volume.Errorf(volume.ErrNotFound, "there is no image %s: to see those that exist, %v", image, volume.Remedy{Action: volume.DoDiscover})
 	}
 	return opened, err
 }
@@ -43,7 +43,10 @@ func (n *native) with(image Image, readOnly bool, do func(*rbd.Image) error) err
 
 // change is with for work that the owner of the image's lock must allow.
 func (n *native) change(image Image, do func(*rbd.Image) error) error {
-	err := n.with(image, false, do)
+	return explainLock(n.with(image, false, do), image)
+}
+
+func explainLock(err error, image Image) error {
 	if errors.Is(err, syscall.EROFS) || errors.Is(err, syscall.EBUSY) {
 		return volume.Errorf(volume.ErrInUse, "another client keeps %s locked: see 'rbd lock ls' and 'rbd status'", image)
 	}
@@ -157,8 +160,6 @@ func (n *native) Clone(parent Image, snapshot string, child Image, layout Layout
 	})
 }
 
-func (n *native) Flatten(image Image) error { return n.change(image, (*rbd.Image).Flatten) }
-
 func (n *native) Remove(image Image) error {
 	return n.in(image.Place, func(ioctx *rados.IOContext) error {
 		if err := ignore(rbd.RemoveImage(ioctx, image.Name), syscall.ENOENT); err != nil {
@@ -229,10 +230,13 @@ func (n *native) Open(image Image, readOnly bool) (Disk, error) {
 
 type nativeDisk struct{ *rbd.Image }
 
+// Zero has librbd write zeros, which it does by freeing the range. A discard
+// would not do: the image's or the pool's options can make it skip small parts.
 func (d nativeDisk) Zero(offset, length int64) error {
+	sector := make([]byte, 512)
 	const most = 1 << 30 // librbd returns the count as an int
 	for end := offset + length; offset < end; offset += most {
-		if _, err := d.Discard(uint64(offset), uint64(min(most, end-offset))); err != nil {
+		if _, err := d.WriteSame(uint64(offset), uint64(min(most, end-offset)), sector, rados.OpFlagNone); err != nil {
 			return err
 		}
 	}

@@ -8,7 +8,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -28,28 +27,32 @@ func awaitTurn(ctx context.Context, dir string, image Image) (*turn, error) {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return nil, err
 	}
-	for {
-		file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
-		if err != nil {
-			return nil, err
-		}
-		var stat unix.Stat_t
-		if err = unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB); err == nil {
-			err = unix.Fstat(int(file.Fd()), &stat)
-		}
-		if err == nil && stat.Nlink > 0 {
-			return &turn{file}, nil
-		}
-		_ = file.Close()
-		if err != nil && !errors.Is(err, unix.EWOULDBLOCK) {
-			return nil, &os.PathError{Op: "lock", Path: path, Err: err}
-		}
-		select {
-		case <-ctx.Done():
-			return nil, context.Cause(ctx)
-		case <-time.After(20 * time.Millisecond):
-		}
+	var own *turn
+	err := Await(ctx, func() (_ bool, err error) {
+		own, err = tryTurn(path)
+		return own != nil, err
+	})
+	return own, err
+}
+
+// tryTurn returns nil if another call has the turn, or has just removed its file.
+func tryTurn(path string) (*turn, error) {
+	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return nil, err
 	}
+	var stat unix.Stat_t
+	if err = unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB); err == nil {
+		err = unix.Fstat(int(file.Fd()), &stat)
+	}
+	if err == nil && stat.Nlink > 0 {
+		return &turn{file}, nil
+	}
+	_ = file.Close()
+	if err != nil && !errors.Is(err, unix.EWOULDBLOCK) {
+		return nil, &os.PathError{Op: "lock", Path: path, Err: err}
+	}
+	return nil, nil
 }
 
 func (t *turn) client() string {

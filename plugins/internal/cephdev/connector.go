@@ -127,7 +127,7 @@ func (c *Connector) connect(ctx context.Context, s *site, o order, req volume.Co
 		return volume.Device{}, err
 	}
 	s.changed = true
-	made, err := mapper.attach(ctx, s.client, o, announce)
+	made, err := c.attach(ctx, mapper, s.client, o, announce)
 	if err != nil {
 		_ = c.remove(ctx, o.Key) // Disconnect tries again, and reports
 		return volume.Device{}, err
@@ -214,32 +214,18 @@ func (c *Connector) onSite(ctx context.Context, t Target, work func(*site, conte
 // the image. It uses only t.ID.
 func (c *Connector) Resize(ctx context.Context, t Target, size int64) error {
 	return ceph.Do(ctx, c.caller, ceph.Call{}, func(ctx context.Context, _ *ceph.Client) error {
-		for {
+		return ceph.Await(ctx, func() (bool, error) {
 			m, err := c.find(c.key(t))
 			if err != nil {
-				return err
+				return false, err
 			}
 			if !m.alive {
-				return volume.Errorf(volume.ErrUnavailable, "the image's device is gone or dead: run 'berth recover'")
+				return false, volume.Errorf(volume.ErrUnavailable, "the image's device is gone or dead: %v", volume.Remedy{Action: volume.DoRecover})
 			}
 			if now, err := m.size(); err != nil || now >= size {
-				return err
+				return true, err
 			}
-			if err := m.refresh(); err != nil {
-				return err
-			}
-			if err := pause(ctx); err != nil {
-				return err
-			}
-		}
+			return false, m.refresh()
+		})
 	})
-}
-
-func pause(ctx context.Context) error {
-	select {
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	case <-time.After(20 * time.Millisecond):
-		return nil
-	}
 }

@@ -74,7 +74,7 @@ func (s *site) others() (occupants, error) {
 }
 
 func (s *site) heldBy(holder string) error {
-	return volume.Errorf(volume.ErrConflict, "image %s is held by %s: release it there, or fence that holder with --take-over", s.image.Image, holder)
+	return volume.Errorf(volume.ErrConflict, "image %s is held by %s: release it there, or %v, which fences that holder", s.image.Image, holder, volume.Remedy{Action: volume.DoTakeOver})
 }
 
 func (s *site) evict(address string, duration time.Duration) error {

@@ -7,12 +7,14 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/berth-volumes/berth/pkg/volume"
 	"github.com/berth-volumes/berth/plugins/internal/ceph"
+	"github.com/berth-volumes/berth/util/durable"
 	"github.com/berth-volumes/berth/util/loopdev"
 )
 
@@ -61,7 +63,12 @@ func (f fuseMapper) find(key string) (mapping, error) {
 	return mapping{mapper: FUSE, path: record.Device, client: record.Client, readOnly: isReadOnly(record.Device), alive: alive, refresh: refresh}, err
 }
 
-func (f fuseMapper) attach(ctx context.Context, _ *ceph.Client, o order, announce func(string) error) (mapping, error) {
+func (f fuseMapper) attach(ctx context.Context, client *ceph.Client, o order, announce func(string) error) (mapping, error) {
+	wanted, err := readMapOptions(client.Option)
+	if err != nil {
+		return mapping{}, err
+	}
+	o.Login.Options = slices.Concat(o.Login.Options, wanted.forLibrados())
 	// A server without a device is on its way out, and has the lock until then.
 	if err := f.detach(ctx, o.Key); err != nil {
 		return mapping{}, err
@@ -108,7 +115,7 @@ func (f fuseMapper) detach(ctx context.Context, key string) error {
 	if err := f.server(key).awaitExit(ctx, f.caller.RequestTimeout()); err != nil {
 		return err
 	}
-	return errors.Join(removeFile(f.recordPath(key)), removeFile(f.recordPath(key)+".new"), removeFile(f.server(key).log))
+	return errors.Join(removeFile(f.recordPath(key)), removeFile(f.recordPath(key)+durable.Draft), removeFile(f.server(key).log))
 }
 
 func removeFile(path string) error {

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/berth-volumes/berth/util/durable"
 	"github.com/berth-volumes/berth/util/loopdev"
 	"github.com/berth-volumes/berth/util/retry"
 )
@@ -49,13 +50,10 @@ func readServed(path string) (record served, err error) {
 
 func (s served) write(path string) error {
 	text, err := json.Marshal(s)
-	if err == nil {
-		err = os.WriteFile(path+".new", text, 0o600)
-	}
 	if err != nil {
 		return err
 	}
-	return os.Rename(path+".new", path)
+	return durable.WriteFile(path, text)
 }
 
 func (s served) attached() bool {

@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/berth-volumes/berth/pkg/volume"
+	"github.com/berth-volumes/berth/plugins/internal/ceph"
 )
 
 // server is a serving process as others see it. It keeps a POSIX lock on its
@@ -78,6 +79,7 @@ func (s server) start(ctx context.Context, connection *os.File, o serverOrder, a
 	return exchange(true)
 }
 
+// spawn uses os/exec, as k8s.io/utils/exec can neither pass a descriptor nor start a session.
 func (s server) spawn(connection *os.File) (cmd *exec.Cmd, input io.WriteCloser, output io.Reader, err error) {
 	defer connection.Close() // so that I/O fails, and does not hang, once the server is dead
 	if err := os.MkdirAll(filepath.Dir(s.log), 0o700); err != nil {
@@ -139,7 +141,7 @@ func (s server) signal(signal os.Signal) error {
 		return err
 	}
 	if pid <= 0 {
-		return volume.Errorf(volume.ErrUnavailable, "the image's server runs in another process namespace: run this command there")
+		return volume.Errorf(volume.ErrUnavailable, "the image's server runs in another process namespace: work from there")
 	}
 	process, err := os.FindProcess(pid)
 	if err != nil {
@@ -158,17 +160,17 @@ func (s server) signal(signal os.Signal) error {
 
 // awaitExit gives a server that has no device time to close its image.
 func (s server) awaitExit(ctx context.Context, patience time.Duration) error {
-	for end := time.Now().Add(patience); ; {
-		if running, err := s.running(); !running {
-			return err
-		}
-		if time.Now().After(end) {
-			if err := s.signal(os.Kill); err != nil {
-				return err
-			}
-		}
-		if err := pause(ctx); err != nil {
-			return err
-		}
+	ended := func() (bool, error) {
+		running, err := s.running()
+		return !running, err
 	}
+	patient, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	if err := ceph.Await(patient, ended); err == nil || patient.Err() == nil || ctx.Err() != nil {
+		return err
+	}
+	if err := s.signal(os.Kill); err != nil {
+		return err
+	}
+	return ceph.Await(ctx, ended)
 }

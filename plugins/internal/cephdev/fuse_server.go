@@ -12,6 +12,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fs"
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
+	"k8s.io/utils/clock"
 
 	"github.com/berth-volumes/berth/plugins/internal/ceph"
 )
@@ -54,7 +55,7 @@ func serve(orders *json.Decoder, reports *json.Encoder) error {
 		return fmt.Errorf("locking the log: %w", err)
 	}
 	// While it has no device, Ceph must not keep it waiting: nobody may be left to end it.
-	idle := time.AfterFunc(6*o.Timeout, func() { log.Fatal("no answer from Ceph") })
+	idle := clock.RealClock{}.AfterFunc(6*o.Timeout, func() { log.Fatal("no answer from Ceph") })
 	client, err := ceph.DialForIO(o.Login, o.Timeout)
 	if err != nil {
 		return err

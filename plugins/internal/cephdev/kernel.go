@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"runtime"
 	"strconv"
@@ -15,6 +14,7 @@ import (
 	"unicode"
 
 	"golang.org/x/sys/unix"
+	"k8s.io/utils/exec"
 
 	"github.com/berth-volumes/berth/pkg/volume"
 	"github.com/berth-volumes/berth/plugins/internal/ceph"
@@ -28,14 +28,18 @@ type kernelMapper struct{ caller ceph.Caller }
 
 var errNoModule = volume.Errorf(volume.ErrUnsupported, "the kernel has no rbd module: install it, or set the mapper to fuse")
 
+// errKernelRefused says that the kernel made no device, where librbd may succeed.
+var errKernelRefused = volume.Errorf(volume.ErrUnavailable, "refused by the kernel")
+
 func moduleLoaded() bool {
 	_, err := os.Stat(rbdBus)
 	return err == nil
 }
 
 func modprobe(ctx context.Context, args ...string) error {
-	program, _ := exec.LookPath("modprobe")
-	return exec.CommandContext(ctx, cmp.Or(program, "/sbin/modprobe"), args...).Run()
+	runner := exec.New()
+	program, _ := runner.LookPath("modprobe")
+	return runner.CommandContext(ctx, cmp.Or(program, "/sbin/modprobe"), args...).Run()
 }
 
 func (k kernelMapper) check() error {
@@ -106,7 +110,7 @@ func (k kernelMapper) attach(_ context.Context, client *ceph.Client, o order, an
 		return withKernelKey(keyName(o.Key), o.Login.Key, func() error { return control("add", request) })
 	})
 	if err != nil {
-		return mapping{}, volume.Errorf(volume.ErrUnavailable, "the kernel cannot map %s (%w): dmesg has its reason", o.Image.Image, err)
+		return mapping{}, volume.Errorf(errKernelRefused, "the kernel cannot map %s (%w): %s", o.Image.Image, err, likelyCause(o, request))
 	}
 	m, err := k.find(o.Key)
 	if err != nil {
@@ -119,6 +123,18 @@ func (k kernelMapper) attach(_ context.Context, client *ceph.Client, o order, an
 	return m, announce(m.client)
 }
 
+// likelyCause names what older kernels are known to refuse.
+func likelyCause(o order, request string) string {
+	monitors, _, _ := strings.Cut(request, " ")
+	switch {
+	case o.Login.Key.AES256K():
+		return "it may be too old for a key of type aes256k; dmesg has its reason"
+	case strings.Contains(monitors, "[") && strings.Contains(monitors, "."):
+		return "it may be too old for a cluster with both IPv4 and IPv6 addresses; dmesg has its reason"
+	}
+	return "dmesg has its reason"
+}
+
 // request is the line that maps the image. It takes the monitors from the
 // cluster, as the kernel resolves no names and must be told their protocol.
 func (k kernelMapper) request(client *ceph.Client, o order) (string, error) {
@@ -126,13 +142,18 @@ func (k kernelMapper) request(client *ceph.Client, o order) (string, error) {
 	if err != nil {
 		return "", err
 	}
+	wanted, err := readMapOptions(client.Option)
+	if err != nil {
+		return "", err
+	}
+	monitors, mode, err := wanted.route(client.MonitorAddresses)
+	if err != nil {
+		return "", err
+	}
 	// With noshare each image has a client of its own, and is fenced alone.
-	options := fmt.Sprintf("name=%s,key=%s,noshare,mount_timeout=%d", user, keyName(o.Key), int(k.caller.RequestTimeout().Seconds()))
-	monitors, err := client.MonitorAddresses("v2")
-	if len(monitors) > 0 {
-		options += ",ms_mode=prefer-crc"
-	} else if err == nil {
-		monitors, err = client.MonitorAddresses("v1")
+	options := fmt.Sprintf("name=%s,key=%s,noshare,mount_timeout=%d,ms_mode=%s", user, keyName(o.Key), int(k.caller.RequestTimeout().Seconds()), mode)
+	for _, option := range wanted.others {
+		options += "," + option
 	}
 	if o.Image.Namespace != "" {
 		options += ",_pool_ns=" + o.Image.Namespace
@@ -140,7 +161,7 @@ func (k kernelMapper) request(client *ceph.Client, o order) (string, error) {
 	if o.ReadOnly {
 		options += ",read_only"
 	}
-	return fmt.Sprintf("%s %s %s %s -", strings.Join(monitors, ","), options, o.Image.Pool, o.Image.Name), err
+	return fmt.Sprintf("%s %s %s %s -", strings.Join(monitors, ","), options, o.Image.Pool, o.Image.Name), nil
 }
 
 // withKernelKey lends the kernel a key, in a keyring that only this thread has.

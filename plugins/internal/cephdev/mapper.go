@@ -3,6 +3,7 @@ package cephdev
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -75,8 +76,16 @@ func (c *Connector) find(key string) (mapping, error) {
 	return c.fuse.find(key)
 }
 
+// remove returns nil only once it has seen that the device is gone.
 func (c *Connector) remove(ctx context.Context, key string) error {
-	return errors.Join(c.kernel.detach(ctx, key), c.fuse.detach(ctx, key))
+	if err := errors.Join(c.kernel.detach(ctx, key), c.fuse.detach(ctx, key)); err != nil {
+		return err
+	}
+	left, err := c.find(key)
+	if left.exists() {
+		return inUse(left.path)
+	}
+	return err
 }
 
 func (c *Connector) choose(ctx context.Context, image ceph.ImageInfo) (mapper, error) {
@@ -94,6 +103,24 @@ func (c *Connector) choose(ctx context.Context, image ceph.ImageInfo) (mapper, e
 		return nil, volume.Errorf(volume.ErrUnsupported, "%w; and %w", kernelErr, err)
 	}
 	return c.fuse, nil
+}
+
+// attach makes the device with the chosen mapper. Only the attempt shows whether
+// the kernel can use a cluster's keys and addresses, so [Auto] may yet turn to FUSE.
+func (c *Connector) attach(ctx context.Context, chosen mapper, client *ceph.Client, o order, announce func(string) error) (mapping, error) {
+	made, err := chosen.attach(ctx, client, o, announce)
+	if !errors.Is(err, errKernelRefused) || c.choice == Kernel || ctx.Err() != nil {
+		return made, err
+	}
+	if fuseErr := c.fuse.check(); fuseErr != nil {
+		return mapping{}, fmt.Errorf("%w; and %s", err, fuseErr.Error())
+	}
+	made, fuseErr := c.fuse.attach(ctx, client, o, announce)
+	if fuseErr == nil {
+		c.caller.Host.Log.Warn("serving an image through FUSE", "error", err)
+		volume.Warn(ctx, fmt.Sprintf("the image is served through FUSE, because %v", err))
+	}
+	return made, fuseErr
 }
 
 // Checks says whether this program and node can map images. It changes nothing.

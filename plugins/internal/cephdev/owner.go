@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 
 	"github.com/berth-volumes/berth/pkg/volume"
+	"github.com/berth-volumes/berth/util/durable"
 )
 
 // ownerID returns the random name under which a root holds images, making it
@@ -21,19 +22,15 @@ func ownerID(dir string) (string, error) {
 		}
 	}
 	if err == nil && id == "" {
-		err = volume.Errorf(volume.ErrNeedsRepair, "%s is empty: remove it, and use --take-over for the images that this node held", path)
+		err = volume.Errorf(volume.ErrNeedsRepair, "%s is empty: remove it, and for each image that this node held, %v", path, volume.Remedy{Action: volume.DoTakeOver})
 	}
 	return id, err
 }
 
 // createDurably makes a file appear whole, unless another call made it first.
+// It links, because a rename would replace an id that is already in use.
 func createDurably(path, text string) error {
-	dir, err := os.Open(filepath.Dir(path))
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	file, err := os.CreateTemp(dir.Name(), ".owner-")
+	file, err := os.CreateTemp(filepath.Dir(path), ".owner-")
 	if err != nil {
 		return err
 	}
@@ -45,5 +42,5 @@ func createDurably(path, text string) error {
 	if err := os.Link(file.Name(), path); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
-	return dir.Sync()
+	return durable.SyncDir(filepath.Dir(path))
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"sync"
 	"testing"
@@ -40,7 +41,10 @@ func TestDeviceTakeOver(t *testing.T) {
 		must(t, writeSynced(old.Path, "synced by a"))
 
 		_, err := b.tryConnect(volume.ConnectRequest{Volume: v})
-		wantError(t, err, volume.ErrConflict, "node a", old.Context["client"], "--take-over")
+		wantError(t, err, volume.ErrConflict, "node a", old.Context["client"])
+		if !slices.Contains(volume.Remedies(err), volume.Remedy{Action: volume.DoTakeOver}) {
+			t.Fatalf("%q does not offer a take-over", err)
+		}
 		wantError(t, err, volume.ErrNoEffect)
 		b.disconnect(v)
 		wantError(t, b.delete(v), volume.ErrInUse, "node a")

@@ -21,6 +21,8 @@ type CephConfig struct {
 	Port int
 	// Manager adds ceph-mgr, for usage figures and quotas.
 	Manager bool
+	// DualStack makes the monitor listen on ::1 too.
+	DualStack bool
 }
 
 // Ceph is a running cluster with the pool "rbd". It can be passed to a guest
@@ -49,9 +51,12 @@ func StartCeph(config CephConfig) (*Ceph, error) {
 	port := strconv.Itoa(cmp.Or(config.Port, 3300))
 	c := &Ceph{Dir: dir, Monitors: []string{Address + ":" + port}}
 	c.script = exec.Command(Checkout("hack", "rigs", "ceph.sh"), dir)
-	c.script.Env = append(os.Environ(), "ADDRESS="+Address, "PORT="+port, "MANAGER=")
+	c.script.Env = append(os.Environ(), "ADDRESS="+Address, "PORT="+port, "MANAGER=", "ADDRESS6=")
 	if config.Manager {
 		c.script.Env = append(c.script.Env, "MANAGER=1")
+	}
+	if config.DualStack {
+		c.script.Env = append(c.script.Env, "ADDRESS6=::1")
 	}
 	var log strings.Builder
 	c.script.Stderr = &log
