@@ -15,7 +15,7 @@ func TestMarksOnlyRise(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		defer dir.Unlock()
+		defer func() { _ = dir.Unlock() }()
 		if got := dir.Marks(); got != want {
 			t.Fatalf("got %+v, want %+v", got, want)
 		}
