@@ -3,6 +3,7 @@ package cinder
 import (
 	"context"
 	"errors"
+	"strings"
 
 	"github.com/google/uuid"
 
@@ -13,6 +14,9 @@ import (
 // describe gives no topology: Cinder's zones need not be Nova's, and Nova
 // itself refuses an attachment across zones where the cloud forbids it.
 func describe(v openstack.Volume) volume.Volume {
+	if strings.HasSuffix(v.Metadata[tokenKey], abandonedSuffix) { // It must never be adopted as the clone.
+		v.Name, v.Metadata = "abandoned copy for "+v.Name, nil
+	}
 	return volume.Volume{
 		Name:     v.Name,
 		Handle:   v.ID,

@@ -105,8 +105,12 @@ func (c clone) fromSnapshot(ctx context.Context, snapshot string) (made openstac
 	}
 	want := c.want
 	want.SourceVolID, want.SnapshotID = "", snapshot
-	// One copy at a time needs no more quota than the clone itself.
-	if err = openstack.Unsure(waiting.volumes().deleteAll(ctx, "", token+abandonedSuffix)); err == nil {
+	made, err = waiting.create(ctx, token, want)
+	noRoom := errors.Is(err, volume.ErrNoSpace)
+	if err == nil || noRoom {
+		err = openstack.Unsure(waiting.volumes().deleteAll(ctx, "", token+abandonedSuffix))
+	}
+	if err == nil && noRoom { // There may be room for one copy at a time.
 		made, err = waiting.create(ctx, token, want)
 	}
 	if err == nil {

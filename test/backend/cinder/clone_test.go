@@ -3,20 +3,25 @@
 package cinder_test
 
 import (
-	"errors"
+	"net/http"
+	"path/filepath"
 	"testing"
 
+	"github.com/gophercloud/gophercloud/v2"
 	"github.com/gophercloud/gophercloud/v2/openstack/blockstorage/v3/volumes"
 
+	"github.com/berth-volumes/berth/pkg/manager"
 	"github.com/berth-volumes/berth/pkg/volume"
 )
 
-// slowSource makes a volume whose copies do not start until release is called.
-func (p *project) slowSource() (source volume.Volume, release func()) {
-	id := p.createVolume(volumes.CreateOpts{Metadata: map[string]string{"slow-copy": "yes"}})
-	return existing(id), func() {
-		check(p.t, volumes.Update(ctx(p.t), p.cinder, id, volumes.UpdateOpts{Metadata: map[string]string{"fast": "yes"}}).Err)
-	}
+// slowSource makes a volume whose copies wait for speedUp.
+func (p *project) slowSource() volume.Volume {
+	return existing(p.createVolume(volumes.CreateOpts{Metadata: map[string]string{"slow-copy": "yes"}}))
+}
+
+func (p *project) speedUp(id string) {
+	check(p.t, errorOf(p.cinder.Delete(ctx(p.t), p.cinder.ServiceURL("volumes", id, "metadata", "slow-copy"), //nolint:bodyclose // Delete closes it
+		&gophercloud.RequestOpts{OkCodes: []int{http.StatusOK}})))
 }
 
 func (p *project) wantSnapshots(id string, want int) {
@@ -26,47 +31,52 @@ func (p *project) wantSnapshots(id string, want int) {
 	}
 }
 
-func TestSlowCloneFreesItsSource(t *testing.T) {
+func TestSlowCloneThawsItsSource(t *testing.T) {
 	t.Parallel()
-	p := newProject(t)
-	n := p.newNode("a", "")
-	source, release := p.slowSource()
-	device := n.hold(source).fence.Device
-	before := writeSynced(t, device.Path)
+	for name, quota := range map[string]int{"room for both copies": 3, "room for one": 2} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			p := newProject(t)
+			p.setQuota("volumes", quota)
+			n := p.newNode("a", "").open()
+			source := n.create("source", withParameters("metadata", "slow-copy=yes"))
+			file := filepath.Join(n.mount("source"), "file")
+			before := writeSynced(t, file)
 
-	req := volume.ProvisionRequest{Tags: newTags("copy"), Size: gib, Clone: &source, CloneDevice: device, NoWait: true}
-	wantError(t, errorOf(n.plugin().Provision(ctx(t), req)), volume.ErrInProgress)
-	writeSynced(t, device.Path)
-	release()
-	var made volume.Volume
-	eventually(t, "the clone is complete", func() bool {
-		var err error
-		if made, err = n.plugin().Provision(ctx(t), req); !errors.Is(err, volume.ErrInProgress) {
-			check(t, err)
-		}
-		return err == nil
-	})
-	if again := must(n.plugin().Provision(ctx(t), req)).get(t); again.Handle != made.Handle {
-		t.Fatalf("a repeat gave %s, want %s", again.Handle, made.Handle)
+			cloned := make(chan result[manager.Volume], 1)
+			go func() {
+				cloned <- must(n.Provision(t.Context(), manager.ProvisionRequest{Name: "copy", Clone: "source"}))
+			}()
+			eventually(t, "the copy has begun", func() bool { return n.proxy.count(createVolume) > 1 })
+			// Both return while Cinder is still held up.
+			writeSynced(t, file)
+			must(n.SetUp(ctx(t), manager.SetUpRequest{Volume: "source", Workload: "other"})).get(t)
+			eventually(t, "the second copy is asked for", func() bool { return n.proxy.count(createVolume) > 2 })
+			p.speedUp(source)
+
+			p.wantVolumes("", source, (<-cloned).get(t).Handle)
+			wantText(t, filepath.Join(n.mount("copy"), "file"), before)
+			n.unmount("copy")
+			// Ceph keeps the snapshot for as long as the clone.
+			must(n.Delete(ctx(t), manager.DeleteRequest{Volume: "copy"})).get(t)
+			p.wantSnapshots(source, 0)
+		})
 	}
-	p.wantVolumes("", source.Handle, made.Handle)
-	t.Run("contents", func(t *testing.T) {
-		wantText(t, p.in(t).newNode("b", "").hold(existing(made.Handle)).fence.Device.Path, before)
-	})
-
-	// Ceph keeps the snapshot for as long as the clone.
-	check(t, n.plugin().Delete(ctx(t), volume.DeleteRequest{Volume: made}))
-	p.wantSnapshots(source.Handle, 0)
 }
 
 func TestCancelledSlowCloneLeavesNothing(t *testing.T) {
 	t.Parallel()
 	p := newProject(t)
 	plugin := p.newNode("a", "").plugin()
-	source, release := p.slowSource()
+	source := p.slowSource()
 	req := volume.ProvisionRequest{Tags: newTags("copy"), Size: gib, Clone: &source, NoWait: true}
 	wantError(t, errorOf(plugin.Provision(ctx(t), req)), volume.ErrInProgress)
-	release()
+	for _, v := range must(plugin.List(ctx(t), volume.ListRequest{})).get(t).Volumes {
+		if v.Name == "copy" || v.Tags != (volume.Tags{}) {
+			t.Fatalf("the abandoned copy could be adopted: %+v", v)
+		}
+	}
+	p.speedUp(source.Handle)
 	check(t, plugin.Delete(ctx(t), volume.DeleteRequest{Volume: volume.Volume{Tags: req.Tags}}))
 	p.wantVolumes("", source.Handle)
 	p.wantSnapshots(source.Handle, 0)
@@ -76,11 +86,11 @@ func TestSlowRestoreIsInProgress(t *testing.T) {
 	t.Parallel()
 	p := newProject(t)
 	plugin := p.newNode("a", "").plugin()
-	source, release := p.slowSource()
+	source := p.slowSource()
 	snapshot := must(plugin.CreateSnapshot(ctx(t), volume.CreateSnapshotRequest{Tags: newTags("snap"), Volume: source})).get(t)
 	req := volume.ProvisionRequest{Tags: newTags("copy"), Size: gib, Snapshot: &snapshot, NoWait: true}
 	wantError(t, errorOf(plugin.Provision(ctx(t), req)), volume.ErrInProgress)
-	release()
+	p.speedUp(source.Handle)
 	req.NoWait = false
 	p.wantVolumes("copy", must(plugin.Provision(ctx(t), req)).get(t).Handle)
 }
