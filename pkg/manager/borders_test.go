@@ -59,8 +59,10 @@ func TestARecordOfALaterReleaseIsLeftAlone(t *testing.T) {
 			n.seed("db")
 			n.create("other")
 			key := record.Volumes + n.show("db").ID
-			_, err := n.store.Catalog.Set(t.Context(), "", n.show("db").ID, change)
+			v, err := n.store.Catalog.Volume(t.Context(), "db")
 			n.must(err)
+			change(v)
+			n.must(n.store.Local.Commit(t.Context(), store.Put(key, v)))
 			before, _ := n.store.Local.Get(t.Context(), key)
 			n.wantQuietRecovery(0)
 			_, forgetErr := n.Forget(t.Context(), ForgetRequest{Volume: "db", Force: true})

@@ -3,9 +3,12 @@ package manager
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"errors"
+	"fmt"
 	"strings"
 
+	"github.com/berth-volumes/berth/pkg/manager/internal/backend"
 	"github.com/berth-volumes/berth/pkg/manager/internal/errs"
 	"github.com/berth-volumes/berth/pkg/manager/internal/ladder"
 	"github.com/berth-volumes/berth/pkg/manager/internal/ops"
@@ -22,22 +25,55 @@ import (
 //
 // Every claim on a volume with a reader-only access mode is read-only.
 func (m *Manager) SetUp(ctx context.Context, request SetUpRequest) (volume.Mount, error) {
-	asked := ladder.SetUpRequest{Takeover: ownership.Takeover{Allowed: request.TakeOver, Force: request.Force}, Claim: record.Claim{
+	asked, invalid := m.checkClaim(request)
+	mount, warnings, err := call(ctx, m, "SetUp", asked.Claim.Volume, func(ctx context.Context) (volume.Mount, error) {
+		if invalid != nil {
+			return volume.Mount{}, invalid
+		}
+		applied, err := m.ladder.Apply(ctx, asked.Claim.Volume, nil, []ladder.SetUpRequest{asked})
+		if err != nil {
+			return volume.Mount{}, err
+		}
+		return applied.Outcomes[0].Mount, applied.Outcomes[0].Err
+	})
+	mount.Warning = strings.Join(warnings, "; ")
+	return mount, err
+}
+
+// checkClaim checks what can be checked of a request without its volume.
+func (m *Manager) checkClaim(request SetUpRequest) (asked ladder.SetUpRequest, err error) {
+	inline, scratch := request.Inline, request.Scratch
+	if scratch != nil && request.Volume == "" && request.Name != "" {
+		// The digest keeps apart the nodes of a cluster, and names that were cut short.
+		digest := sha256.Sum256([]byte(m.store.Self.Root + "/" + request.Workload + "/" + request.Name))
+		request.Volume = cmp.Or(scratch.Name, fmt.Sprintf("%.100s.%.100s.%x", request.Workload, request.Name, digest[:4]))
+	}
+	asked = ladder.SetUpRequest{Takeover: ownership.Takeover{Allowed: request.TakeOver, Force: request.Force}, Claim: record.Claim{
 		Volume: request.Volume, Workload: request.Workload, Name: cmp.Or(request.Name, request.Volume), Path: request.Target,
 		Spec: request.MountSpec, Labels: request.Labels, Until: string(request.Until), PID: request.PID,
 	}}
-	if inline := request.Inline; inline != nil {
-		asked.Inline = func(ctx context.Context, v *ladder.Volume) (*record.Volume, error) {
-			if inline.Own || inline.DryRun || inline.Name != "" && inline.Name != v.Name {
-				return nil, volume.Errorf(volume.ErrInvalid, "an inline volume takes its name from the claim, and cannot be owned or a dry run")
-			}
+	switch {
+	case inline != nil && (inline.Own || inline.DryRun || scratch != nil || inline.Name != "" && inline.Name != request.Volume):
+		return asked, volume.Errorf(volume.ErrInvalid, "an inline volume takes its name from the claim, and cannot be owned, scratch or a dry run")
+	case scratch != nil && (scratch.Adopt || scratch.CheckBackend || scratch.Name != "" && scratch.Name != request.Volume):
+		return asked, volume.Errorf(volume.ErrInvalid, "a scratch volume takes its name from the claim, and is never adopted")
+	case inline != nil:
+		err = backend.Normalize(new(inline.toOps(true).Request))
+		asked.Record = func(ctx context.Context, v *ladder.Volume) (*record.Volume, error) {
 			result, err := ops.Import(ctx, v, inline.toOps(true))
 			return &result.Volume, err
 		}
+	case scratch != nil:
+		err = backend.Normalize(new(scratch.toOps().Request))
+		asked.Record = func(ctx context.Context, v *ladder.Volume) (*record.Volume, error) {
+			return m.ops.Scratch(ctx, v, scratch.toOps())
+		}
 	}
-	mount, warnings, err := call(ctx, m, "SetUp", request.Volume, func(ctx context.Context) (volume.Mount, error) { return m.ladder.SetUp(ctx, asked) })
-	mount.Warning = strings.Join(warnings, "; ")
-	return mount, err
+	claim, claimErr := m.ladder.CheckClaim(asked.Claim)
+	if claimErr == nil {
+		asked.Claim = *claim
+	}
+	return asked, cmp.Or(claimErr, err)
 }
 
 // TearDown releases a workload's claims, and detaches each volume whose last

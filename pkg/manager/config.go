@@ -61,6 +61,8 @@ type Options struct {
 	SubPath string        `json:"sub_path,omitempty"`
 	Owner   *volume.Owner `json:"owner,omitempty"`
 	Mode    *uint32       `json:"mode,omitempty"`
+	// Labels are your own text, to find the volume by. They merge by name.
+	Labels map[string]string `json:"labels,omitempty"`
 	// Adopt lets a request with [ProvisionRequest.CheckBackend] import an
 	// untracked backend volume of the same name.
 	Adopt bool `json:"adopt,omitempty"`
@@ -98,7 +100,7 @@ func (r ReconfigureRequest) set(log *slog.Logger, observe store.Observer) (*back
 		set.Plugins = append(set.Plugins, backend.New(plugin, log, observe))
 	}
 	for name, class := range r.Classes {
-		set.Classes[name] = backend.Class{Plugin: class.Plugin, Size: class.Size, Options: backend.Options{Spec: class.Spec, ClaimDefaults: class.defaults(), Adopt: class.Adopt}}
+		set.Classes[name] = backend.Class{Plugin: class.Plugin, Size: class.Size, Options: backend.Options{Spec: class.Spec, ClaimDefaults: class.defaults(), Labels: class.Labels, Adopt: class.Adopt}}
 	}
 	return set, set.Check()
 }

@@ -27,6 +27,9 @@ func (f *facts) onLadder() bool {
 	return f.node != nil && (f.node.Top > record.Ground || len(f.claims) > 0)
 }
 
+// listed reports whether there is anything to show.
+func (f *facts) listed() bool { return f.volume != nil || f.unusable != nil || f.onLadder() }
+
 // checkKnown notes whether any of the records is a later release's.
 func (f *facts) checkKnown() {
 	if f.volume != nil {

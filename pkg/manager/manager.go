@@ -36,6 +36,7 @@ type Manager struct {
 	ladder  *ladder.Ladder
 	ops     *ops.Runner
 	view    viewer
+	watch   *watchHub
 	observe store.Observer
 	close   func() error
 }
@@ -77,6 +78,7 @@ func start(ctx context.Context, config Config, load func(*Manager) error) (*Mana
 	m.ladder = ladder.New(m.store, workers, config.BootID, config.Log)
 	m.ops = ops.NewRunner(m.ladder)
 	m.view = viewer{m.ops}
+	m.watch = newWatchHub(m.view)
 	m.ladder.Plugins.Host = func(plugin string) (volume.Host, error) {
 		dir, err := root.MakePluginDir(plugin)
 		return volume.Host{Node: m.Node(), Dir: dir, Log: config.Log.With("plugin", plugin), Secrets: config.Secrets, Observe: func(event volume.Event) {
@@ -100,6 +102,9 @@ func start(ctx context.Context, config Config, load func(*Manager) error) (*Mana
 
 // Node returns this node's name.
 func (m *Manager) Node() string { return m.store.Self.Node }
+
+// Root returns the absolute path of the root.
+func (m *Manager) Root() string { return m.store.Root.Path }
 
 // Close cancels the calls under way and gives up the root. It leaves every
 // mount in place. If a plugin's call does not end within a few seconds, Close

@@ -63,7 +63,7 @@ type step struct {
 var (
 	modelVolumes   = []string{"a", "b", "c"}
 	modelWorkloads = []string{"x", "y"}
-	stepKinds      = append(ops.Names(), "create", "mount", "mount", "mount", "unmount", "unmount", "clone", "recover")
+	stepKinds      = append(ops.Names(), "create", "mount", "mount", "mount", "unmount", "unmount", "clone", "recover", "sync", "sync")
 )
 
 func (s step) run(ctx context.Context, n *node, m *model) {
@@ -92,6 +92,16 @@ func (s step) run(ctx context.Context, n *node, m *model) {
 	case "unmount":
 		_, err = n.TearDown(ctx, TearDownRequest{Volume: s.Volume, Workload: s.Workload})
 		note = func() { m.claims[claim] = m.claims[claim].after(no, err) }
+	case "sync": // the workload has the volume and a scratch one, or neither
+		request := SyncRequest{Labels: map[string]string{"sync": s.Workload}}
+		if s.Volume != "c" {
+			request.Claims = []SetUpRequest{{Volume: s.Volume, Workload: "sync-" + s.Workload}, {Name: "work", Workload: "sync-" + s.Workload, Scratch: &ProvisionRequest{Size: 1}}}
+		}
+		if _, err = n.Sync(ctx, request); err == nil {
+			if listed, listErr := n.ListClaims(ctx, ListClaimsRequest{Labels: request.Labels}); listErr == nil && len(listed.Claims) != len(request.Claims) {
+				panic(fmt.Sprintf("a sync of %+v left the claims %+v", request, listed))
+			}
+		}
 	case "expand":
 		var v Volume
 		if v, err = n.Get(ctx, GetRequest{Volume: s.Volume}); err == nil {
@@ -134,6 +144,8 @@ func (s step) conflictsWith(o step) bool {
 		switch s.Kind {
 		case "mount", "unmount":
 			return fmt.Sprint("claim", s.Node, s.Volume, s.Workload)
+		case "sync":
+			return fmt.Sprint("sync", s.Node, s.Workload)
 		case "snapshot", "delete-snapshot":
 			return "snapshot" + s.Volume
 		}
@@ -279,7 +291,18 @@ func checkConverged(t tester, w *world, nodes []*node, m *model) {
 			}
 		}
 	}
+	all, err := nodes[0].List(ctx, ListRequest{})
+	nodes[0].must(err)
 	disks := 0
+	for _, n := range nodes { // each scratch volume has its claim, and each claim its volume
+		listed, err := n.ListClaims(ctx, ListClaimsRequest{})
+		n.must(err)
+		for _, claim := range slices.DeleteFunc(listed.Claims, func(claim Claim) bool { return claim.Name != "work" }) {
+			if disks++; w.disks[n.show(claim.Volume).Handle] == nil {
+				t.Fatalf("the scratch volume of %+v is gone, of %+v", claim, all)
+			}
+		}
+	}
 	for _, name := range modelVolumes {
 		v, err := nodes[0].Get(ctx, GetRequest{Volume: name})
 		if !m.volumes[name].allows(err == nil) || err != nil && !errors.Is(err, volume.ErrNotFound) {

@@ -18,6 +18,8 @@ type GetRequest struct {
 type ListRequest struct {
 	// Plugin, if set, selects that plugin's volumes.
 	Plugin string `json:"plugin,omitempty"`
+	// Labels, if set, select the volumes that have them all.
+	Labels map[string]string `json:"labels,omitempty"`
 	// Local leaves a cluster unasked, and so reports only the volumes on this node.
 	Local bool `json:"local,omitempty"`
 }
@@ -26,6 +28,25 @@ type ListRequest struct {
 type ListResult struct {
 	// Volumes is sorted by name, and never nil.
 	Volumes []Volume `json:"volumes"`
+}
+
+// WatchRequest is the argument of [Manager.Watch]. Each field that is set narrows
+// what is watched.
+type WatchRequest struct {
+	Volume string            `json:"volume,omitempty"`
+	Labels map[string]string `json:"labels,omitempty"`
+}
+
+// Change is what [Manager.Watch] yields. Watchers share its maps and slices, so
+// they must not be written to.
+type Change struct {
+	// Volume has Stats once this node has asked its mount.
+	Volume Volume `json:"volume"`
+	// Removed says that the volume is gone, or no longer has the labels. Volume is as it last was.
+	Removed bool `json:"removed,omitempty"`
+	// Missed says that the reader was too slow for some changes, and that this one
+	// brings it up to date.
+	Missed bool `json:"missed,omitempty"`
 }
 
 // ListClaimsRequest is the argument of [Manager.ListClaims]. Each field that

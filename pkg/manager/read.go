@@ -56,10 +56,10 @@ func (m *Manager) List(ctx context.Context, request ListRequest) (ListResult, er
 	result := ListResult{Volumes: []Volume{}}
 	for _, name := range slices.Sorted(maps.Keys(all)) {
 		f := all[name]
-		if f.volume == nil && f.unusable == nil && !f.onLadder() {
+		if !f.listed() {
 			continue
 		}
-		if v := m.view.render(*f); request.Plugin == "" || request.Plugin == v.Plugin {
+		if v := m.view.render(*f); (request.Plugin == "" || request.Plugin == v.Plugin) && hasLabels(v.Labels, request.Labels) {
 			result.Volumes = append(result.Volumes, v)
 		}
 	}
@@ -68,40 +68,37 @@ func (m *Manager) List(ctx context.Context, request ListRequest) (ListResult, er
 
 // ListClaims reports this node's claims. It needs no cluster.
 func (m *Manager) ListClaims(ctx context.Context, request ListClaimsRequest) (ListClaimsResult, error) {
-	prefixes := []string{record.Claims}
-	if request.Workload != "" {
-		names, err := m.volumesOf(ctx, TearDownRequest{Volume: request.Volume, Workload: request.Workload})
-		if err != nil {
-			return ListClaimsResult{}, err
-		}
-		prefixes = nil
-		for _, name := range names {
-			prefixes = append(prefixes, record.Claims+name+"/"+request.Workload+"/")
-		}
-	} else if request.Volume != "" {
-		if err := volume.CheckName("volume", request.Volume); err != nil {
-			return ListClaimsResult{}, err
-		}
-		prefixes[0] += request.Volume + "/"
+	claims, err := m.claimsIn(ctx, request)
+	if err != nil {
+		return ListClaimsResult{}, err
 	}
-	result := ListClaimsResult{Claims: []Claim{}}
-	nodes := map[string]*record.Node{}
-	for _, prefix := range prefixes {
-		claims, _, err := store.ReadAll[record.Claim](ctx, m.store.Local, prefix) // List shows the damaged ones
-		if err != nil {
-			return ListClaimsResult{}, err
+	result, nodes := ListClaimsResult{Claims: []Claim{}}, map[string]*record.Node{}
+	for _, claim := range claims {
+		if _, known := nodes[claim.Volume]; !known {
+			nodes[claim.Volume], _ = store.Read[record.Node](ctx, m.store.Local, record.Nodes+claim.Volume)
 		}
-		for _, claim := range claims {
-			if !hasLabels(claim.Labels, request.Labels) {
-				continue
-			}
-			if _, known := nodes[claim.Volume]; !known {
-				nodes[claim.Volume], _ = store.Read[record.Node](ctx, m.store.Local, record.Nodes+claim.Volume)
-			}
-			result.Claims = append(result.Claims, m.view.ownClaims(nodes[claim.Volume], []*record.Claim{claim})...)
-		}
+		result.Claims = append(result.Claims, m.view.ownClaims(nodes[claim.Volume], []*record.Claim{claim})...)
 	}
 	return result, nil
+}
+
+// claimsIn returns the readable records of the claims that a request selects. List shows the others.
+func (m *Manager) claimsIn(ctx context.Context, request ListClaimsRequest) (claims []*record.Claim, err error) {
+	prefixes := []string{record.Claims}
+	if request.Workload != "" {
+		prefixes, err = m.volumesOf(ctx, TearDownRequest{Volume: request.Volume, Workload: request.Workload})
+		for i, name := range prefixes {
+			prefixes[i] = record.Claims + name + "/" + request.Workload + "/"
+		}
+	} else if request.Volume != "" {
+		prefixes[0], err = record.Claims+request.Volume+"/", volume.CheckName("volume", request.Volume)
+	}
+	for i := 0; err == nil && i < len(prefixes); i++ {
+		var found []*record.Claim
+		found, _, err = store.ReadAll[record.Claim](ctx, m.store.Local, prefixes[i])
+		claims = append(claims, slices.DeleteFunc(found, func(claim *record.Claim) bool { return !hasLabels(claim.Labels, request.Labels) })...)
+	}
+	return claims, err
 }
 
 func hasLabels(have, want map[string]string) bool {

@@ -88,6 +88,30 @@ type SetUpRequest struct {
 	// Inline describes an existing backend volume, which gets a record named
 	// Volume until its last claim is released. It is never deleted.
 	Inline *ImportRequest `json:"inline,omitempty"`
+	// Scratch describes a volume that is made for the claim, and destroyed after its
+	// last claim. Volume may then be empty, for a name made of Workload and Name.
+	Scratch *ProvisionRequest `json:"scratch,omitempty"`
+}
+
+// SyncRequest is the argument of [Manager.Sync]. Its scope is this node's claims of
+// Workload, or those that have Labels, or those with both. One of the two is required.
+type SyncRequest struct {
+	Workload string            `json:"workload,omitempty"`
+	Labels   map[string]string `json:"labels,omitempty"`
+	// Claims are all that are wanted in the scope. Each gets the scope's workload and labels.
+	Claims []SetUpRequest `json:"claims"`
+}
+
+// SyncResult is the result of [Manager.Sync].
+type SyncResult struct {
+	// Mounts has one entry for each of the request's claims, in their order. It is
+	// zero for the claims of a workload in Failed.
+	Mounts []volume.Mount `json:"mounts"`
+	// Made counts the claims that are new.
+	Made int `json:"made"`
+	ReleaseResult
+	// Failed has, by workload, those that lack a claim or are left with one that is not wanted.
+	Failed []Problem `json:"failed,omitempty"`
 }
 
 // TearDownRequest is the argument of [Manager.TearDown].

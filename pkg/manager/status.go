@@ -50,11 +50,17 @@ type Volume struct {
 	FS          string            `json:"fs,omitempty"`
 	Access      volume.AccessMode `json:"access"`
 	// Owned says that Delete may destroy the volume.
-	Owned      bool              `json:"owned"`
-	Inline     bool              `json:"inline,omitempty"`
-	Parameters map[string]string `json:"parameters,omitempty"`
-	Context    map[string]string `json:"context,omitempty"`
-	Topology   []volume.Topology `json:"topology,omitempty"`
+	Owned  bool `json:"owned"`
+	Inline bool `json:"inline,omitempty"`
+	// Scratch says that the volume is destroyed after its last claim, and Ephemeral
+	// that its contents last only while it is mounted.
+	Scratch         bool              `json:"scratch,omitempty"`
+	Ephemeral       bool              `json:"ephemeral,omitempty"`
+	SizeNotEnforced bool              `json:"size_not_enforced,omitempty"`
+	Labels          map[string]string `json:"labels,omitempty"`
+	Parameters      map[string]string `json:"parameters,omitempty"`
+	Context         map[string]string `json:"context,omitempty"`
+	Topology        []volume.Topology `json:"topology,omitempty"`
 	// Secrets holds references, not values.
 	Secrets volume.SecretRefs `json:"secrets,omitzero"`
 	// FromSnapshot and Clone name what the volume was made from.
@@ -191,7 +197,7 @@ type PluginNode struct {
 
 // Problem is an error that concerns one item of a call that covers many.
 type Problem struct {
-	// Name is the volume's, the snapshot's or the plugin's.
+	// Name is the volume's, the snapshot's, the plugin's or the workload's.
 	Name  string `json:"name"`
 	Error string `json:"error"`
 	// Err has the error's class and remedies. It does not travel as JSON.

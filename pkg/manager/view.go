@@ -31,6 +31,7 @@ func (w viewer) render(f facts) Volume {
 	out := Volume{
 		ID: v.ID, Name: f.name, Plugin: v.Plugin, Class: v.Class, Handle: v.Handle, Size: v.Size,
 		Block: v.Block, FS: v.FS, Access: v.Access, Owned: v.Owned, Inline: v.Inline,
+		Scratch: v.ScratchOf != "", Ephemeral: v.Ephemeral, SizeNotEnforced: v.SizeNotEnforced, Labels: maps.Clone(v.Labels),
 		Parameters: maps.Clone(v.Parameters), Context: maps.Clone(v.Context), Topology: slices.Clone(v.Topology), Secrets: v.Secrets,
 		FromSnapshot: v.Request.FromSnapshot, Clone: v.Request.Clone, Created: v.Created, LocalTo: v.LocalTo,
 		Claims: w.ownClaims(n, f.claims), LastError: cmp.Or(n.LastError, n.Lost, v.Repair), Operations: operationViews(work, step != nil || len(w.Holds.Others(v)) > 0),

@@ -35,11 +35,14 @@ func (m *Manager) change(ctx context.Context, operation, name string, work func(
 // later; but a copy that the backend has accepted goes on after the caller has left.
 func (m *Manager) Provision(ctx context.Context, request ProvisionRequest) (Volume, error) {
 	return m.change(ctx, "Provision", request.Name, func(ctx context.Context) (ops.Result, error) {
-		return m.ops.Create(ctx, request.Name, ops.CreateRequest{Adopt: request.Adopt, CheckBackend: request.CheckBackend, Request: record.Request{
-			Class: request.Class, Plugin: request.Plugin, Size: request.Size, Spec: request.Spec,
-			Defaults: request.defaults(), FromSnapshot: request.FromSnapshot, Clone: request.Clone,
-		}})
+		return m.ops.Create(ctx, request.Name, request.toOps())
 	})
+}
+
+func (r *ProvisionRequest) toOps() ops.CreateRequest {
+	return ops.CreateRequest{Adopt: r.Adopt, CheckBackend: r.CheckBackend, Request: record.Request{
+		Class: r.Class, Plugin: r.Plugin, Size: r.Size, Spec: r.Spec, Defaults: r.defaults(), Labels: r.Labels, FromSnapshot: r.FromSnapshot, Clone: r.Clone,
+	}}
 }
 
 // Import validates an existing backend volume and gives it a name. The same
@@ -55,7 +58,7 @@ func (m *Manager) Import(ctx context.Context, request ImportRequest) (Volume, er
 
 func (r *ImportRequest) toOps(inline bool) ops.ImportRequest {
 	return ops.ImportRequest{
-		Request: record.Request{Class: r.Class, Plugin: r.Plugin, Spec: r.Spec, Defaults: r.defaults(), Handle: r.Handle, Own: r.Own, FormatIfBlank: r.FormatIfBlank},
+		Request: record.Request{Class: r.Class, Plugin: r.Plugin, Spec: r.Spec, Defaults: r.defaults(), Labels: r.Labels, Handle: r.Handle, Own: r.Own, FormatIfBlank: r.FormatIfBlank},
 		Known:   volume.Volume{Size: r.Size, Context: r.Context, Topology: r.Topology}, Inline: inline, DryRun: r.DryRun, NoValidate: r.NoValidate,
 	}
 }
@@ -135,7 +138,7 @@ func (m *Manager) Forget(ctx context.Context, request ForgetRequest) (ForgetResu
 		out.Handle, out.HadMountOptions = v.Handle, len(v.MountOptions) > 0
 		out.Import = &ImportRequest{
 			Name: v.Name, Plugin: v.Plugin, Handle: v.Handle, Size: v.Size, Context: v.Context, Topology: v.Topology, Own: v.Owned, FormatIfBlank: v.Contents == record.Blank && !v.Block,
-			Options: Options{Spec: volume.Spec{Block: v.Block, FS: v.FS, Access: v.Access, Secrets: v.Secrets}, SubPath: v.Defaults.SubPath, Owner: v.Defaults.Owner, Mode: v.Defaults.Mode},
+			Options: Options{Spec: volume.Spec{Block: v.Block, FS: v.FS, Access: v.Access, Secrets: v.Secrets}, SubPath: v.Defaults.SubPath, Owner: v.Defaults.Owner, Mode: v.Defaults.Mode, Labels: v.Labels},
 		}
 	}
 	return out, err

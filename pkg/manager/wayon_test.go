@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/berth-volumes/berth/pkg/manager/internal/errs"
 	"github.com/berth-volumes/berth/pkg/volume"
 )
 
@@ -433,5 +434,89 @@ func TestHealthNoticesTheStateFileAndTheCluster(t *testing.T) {
 	}
 	if listed, err := one.List(t.Context(), ListRequest{Local: true}); err != nil || len(listed.Volumes) != 1 || listed.Volumes[0].State != StateInUse {
 		t.Errorf("got %+v, %v", listed, err)
+	}
+}
+
+func TestADeleteWithAnUnclearAnswerWaitsForAPerson(t *testing.T) {
+	w := newWorld()
+	n := startNode(t, w, "one", nil)
+	n.seed("db")
+	n.seed("source")
+	n.must(n.snapshot("source"))
+	w.setFault(failing("Delete", false, errInternal))
+	wantClass(t, n.delete("db"), errInternal)
+	w.setFault(failing("DeleteSnapshot", false, errInternal))
+	_, err := n.DeleteSnapshot(t.Context(), DeleteSnapshotRequest{Name: "of-source"})
+	wantClass(t, err, errInternal)
+	w.setFault(nil)
+	n.wantQuietRecovery(2)
+	_, err = n.Provision(t.Context(), ProvisionRequest{Name: "db", Size: 1 << 20})
+	wantClass(t, err, volume.ErrConflict)
+	n.cancel("db", "delete")
+	n.mount("db", "w")
+}
+
+func TestOnlyItsOwnNodeGivesUpALocalVolumesWork(t *testing.T) {
+	w, one, two := startPair(t)
+	one.plugin.info.Local = true
+	one.create("db")
+	w.setFault(failing("Delete", false, errInjected))
+	wantClass(t, one.delete("db"), volume.ErrUnavailable)
+	w.setFault(nil)
+	_, cancelErr := two.Cancel(t.Context(), CancelRequest{Volume: "db"})
+	_, createErr := two.Provision(t.Context(), ProvisionRequest{Name: "db", Size: 1})
+	wantClass(t, cancelErr, volume.ErrConflict)
+	wantClass(t, createErr, volume.ErrConflict)
+}
+
+func TestTheSourceOfACloneUnderWayIsNotDeleted(t *testing.T) {
+	w := newWorld()
+	n := startNode(t, w, "one", nil)
+	n.seed("db")
+	w.setSlow(math.MaxInt)
+	finish, result := holdUp(w, "Provision", func() error { return n.clone("db") }), make(chan error)
+	go func() { result <- finish() }()
+	wantClass(t, n.delete("db"), volume.ErrInUse)
+	w.setSlow(0)
+	n.must(<-result)
+	n.must(n.delete("db"))
+}
+
+func TestAFailedThawDoesNotLeakTheClone(t *testing.T) {
+	w := newWorld()
+	n := startNode(t, w, "one", nil)
+	n.create("db")
+	n.mount("db", "w")
+	w.setSlow(1)
+	w.setFault(failing("Thaw", false, volume.NoEffect(errInjected)))
+	if wantClass(t, n.clone("db"), volume.ErrUnavailable); len(w.disks) != 1 {
+		t.Errorf("the backend has %d disks", len(w.disks))
+	}
+}
+
+func TestARepairAndAGrowthDoNotSetEachOtherGoing(t *testing.T) {
+	for _, cause := range []error{errInjected, volume.ErrInvalid} {
+		w := newWorld()
+		n := startNode(t, w, "one", nil)
+		n.seed("db")
+		w.setFault(failing("ExpandNode", false, cause))
+		wantClass(t, n.expand("db", 2<<20), cause)
+		// The growth that will be retried meets a repair that fails, and the stalled one a repair that succeeds.
+		w.setFault(failing("Repair", !errors.Is(cause, errInjected), errs.Ignore(cause, volume.ErrInvalid)))
+		_, _ = n.Repair(t.Context(), RepairRequest{Volume: "db"})
+		w.setFault(nil)
+		n.wantQuietRecovery(1)
+	}
+}
+
+func TestAGrowthThatWaitsForAnUnmountFailsNoRecovery(t *testing.T) {
+	w := newWorld()
+	n := startNode(t, w, "one", nil)
+	n.create("db")
+	n.mount("db", "w")
+	w.setFault(failing("ExpandNode", false, volume.ErrInUse))
+	wantClass(t, n.expand("db", 2<<20), volume.ErrInUse)
+	if result := n.recoverAll(); len(result.Failed) > 0 || len(result.Stalled) != 1 {
+		t.Errorf("got %+v", result)
 	}
 }

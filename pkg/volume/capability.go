@@ -45,6 +45,20 @@ func Capabilities(p Plugin, info Info) []Capability {
 }
 
 func is[T any](p Plugin) bool {
-	_, ok := p.(T)
+	_, ok := As[T](p)
 	return ok
+}
+
+// As finds an ability, such as [Expander]. A plugin with a method Unwrap() Plugin is
+// a wrapper, and has every ability of the one inside that it does not implement
+// itself. To take an ability over, it needs all of that interface's methods.
+func As[T any](p Plugin) (T, bool) {
+	for {
+		ability, ok := p.(T)
+		wrapper, wraps := p.(interface{ Unwrap() Plugin })
+		if ok || !wraps {
+			return ability, ok
+		}
+		p = wrapper.Unwrap()
+	}
 }

@@ -76,11 +76,18 @@ type SetUpRequest struct {
 	// that is missing and the volume holds other data, SetUp does not make it,
 	// and returns [ErrConflict] with the names of what is there.
 	SubPathExpected bool
+	// Workload and Labels are the claim's.
+	Workload string
+	Labels   map[string]string
 }
 
 // MountSpec is how one claim sees a volume.
 type MountSpec struct {
 	ReadOnly bool `json:"read_only,omitempty"`
+	// NoExec, NoSuid and NoDev add the mount flags of those names to the volume's own.
+	NoExec bool `json:"no_exec,omitempty"`
+	NoSuid bool `json:"no_suid,omitempty"`
+	NoDev  bool `json:"no_dev,omitempty"`
 	// SubPath is a clean, relative path of a directory inside the volume, which
 	// is made if missing and mounted in place of the volume's root. It may also
 	// be a file that exists.

@@ -6,7 +6,7 @@ import (
 )
 
 // Plugin is what every plugin implements. Its further abilities are the other
-// interfaces of this package that it implements, less [Info.Lacks]. If it is
+// interfaces of this package that it implements or wraps (see [As]), less [Info.Lacks]. If it is
 // an [io.Closer], the manager closes it last; that leaves every mount in place.
 type Plugin interface {
 	// Name is the configured instance, such as "ceph", and not its type. It is
@@ -54,6 +54,10 @@ type Info struct {
 	SnapshotParameters bool
 	// Local says that only the node that made a volume can reach it.
 	Local bool
+	// Ephemeral says that a volume's contents last only while it is mounted.
+	Ephemeral bool
+	// SizeNotEnforced says that a volume can hold more than its size.
+	SizeNotEnforced bool
 	// NodeID is the backend's name for this node, if it has one.
 	NodeID string
 	// Topology is where this node is.

@@ -19,7 +19,8 @@ import (
 type Options struct {
 	volume.Spec
 	record.ClaimDefaults
-	Adopt bool
+	Labels map[string]string
+	Adopt  bool
 }
 
 // MaxPath is the length of the longest path that the kernel takes.
@@ -41,6 +42,29 @@ func CheckPairs(what string, pairs map[string]string) (err error) {
 		err = cmp.Or(err, CheckText(what, key, value))
 	}
 	return err
+}
+
+// CheckLabels refuses labels that are not text, or too much of it.
+func CheckLabels(labels map[string]string) error {
+	const most = 64 << 10
+	size := 0
+	for key, value := range labels {
+		size += len(key) + len(value)
+	}
+	if size > most {
+		return volume.Errorf(volume.ErrInvalid, "the labels take %d bytes: use at most %d", size, most)
+	}
+	return CheckPairs("a label", labels)
+}
+
+// Merged returns a new map with the pairs of base and, over them, of own. It is nil if empty.
+func Merged(base, own map[string]string) map[string]string {
+	if len(base)+len(own) == 0 {
+		return nil
+	}
+	merged := maps.Collect(maps.All(base))
+	maps.Copy(merged, own)
+	return merged
 }
 
 // CopyOf returns a pointer to a copy of the value, or nil for nil.
@@ -68,12 +92,12 @@ func CleanDefaults(d record.ClaimDefaults) (record.ClaimDefaults, error) {
 
 // Normalized checks the options and returns a copy in canonical spelling.
 func (o Options) Normalized() (Options, error) {
-	o.FS = strings.ToLower(o.FS)
+	o.FS, o.Labels = strings.ToLower(o.FS), maps.Clone(o.Labels)
 	o.MountOptions, o.MkfsOptions, o.Parameters = slices.Clone(o.MountOptions), slices.Clone(o.MkfsOptions), maps.Clone(o.Parameters)
 	var err error
 	o.ClaimDefaults, err = CleanDefaults(o.ClaimDefaults)
 	err = cmp.Or(err, CheckText("a filesystem", o.FS), CheckText("a mount option", o.MountOptions...),
-		CheckText("a mkfs option", o.MkfsOptions...), CheckPairs("a parameter", o.Parameters))
+		CheckText("a mkfs option", o.MkfsOptions...), CheckPairs("a parameter", o.Parameters), CheckLabels(o.Labels))
 	for _, ref := range secretref.ByPurpose(&o.Secrets) {
 		err = cmp.Or(err, checkRef(*ref))
 	}
@@ -99,6 +123,18 @@ func checkRef(ref string) error {
 	return nil
 }
 
+// Normalize is [Options.Normalized] for the options of a request.
+func Normalize(r *record.Request) error {
+	o, err := OptionsOf(r).Normalized()
+	r.Spec, r.Defaults, r.Labels = o.Spec, o.ClaimDefaults, o.Labels
+	return err
+}
+
+// OptionsOf returns the options of a request.
+func OptionsOf(r *record.Request) Options {
+	return Options{Spec: r.Spec, ClaimDefaults: r.Defaults, Labels: r.Labels}
+}
+
 // Over returns o with the gaps filled from base, but for the parameters, and
 // with the default access mode if neither has one.
 func (o Options) Over(base Options) Options {
@@ -116,7 +152,7 @@ func (o Options) Over(base Options) Options {
 		}
 	}
 	o.Access, o.Owner, o.Mode = cmp.Or(o.Access, base.Access, access), cmp.Or(o.Owner, base.Owner), cmp.Or(o.Mode, base.Mode)
-	o.Adopt = o.Adopt || base.Adopt
+	o.Adopt, o.Labels = o.Adopt || base.Adopt, Merged(base.Labels, o.Labels)
 	inherited := secretref.ByPurpose(&base.Secrets)
 	for purpose, own := range secretref.ByPurpose(&o.Secrets) {
 		*own = cmp.Or(*own, *inherited[purpose])

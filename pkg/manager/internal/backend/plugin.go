@@ -91,7 +91,7 @@ func New(impl volume.Plugin, log *slog.Logger, observe store.Observer) *Plugin {
 }
 
 func findQuery[I, Q, R any](p *Plugin, name string, method func(I, context.Context, Q) (R, error)) query[Q, R] {
-	ability, ok := p.impl.(I)
+	ability, ok := volume.As[I](p.impl)
 	if !ok {
 		return nil
 	}
@@ -105,7 +105,7 @@ func findQuery[I, Q, R any](p *Plugin, name string, method func(I, context.Conte
 }
 
 func findAction[I, Q any](p *Plugin, name string, method func(I, context.Context, Q) error) action[Q] {
-	ability, ok := p.impl.(I)
+	ability, ok := volume.As[I](p.impl)
 	if !ok {
 		return nil
 	}

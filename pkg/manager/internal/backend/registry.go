@@ -42,7 +42,7 @@ func (r *Registry) release(plugins []*Plugin) (err error) {
 			delete(r.users, p)
 		}
 		r.mu.Unlock()
-		if closer, ok := p.impl.(io.Closer); ok && unused {
+		if closer, ok := volume.As[io.Closer](p.impl); ok && unused {
 			err = errors.Join(err, p.guard("Close", closer.Close))
 		}
 	}

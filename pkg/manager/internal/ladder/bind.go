@@ -28,7 +28,7 @@ func (b binding) bind(ctx context.Context, guarded bool) (mount volume.Mount, er
 	// A volume that came with data has it under its sub-path, or the settings are wrong.
 	cameWithData := r.Request.Handle+r.Request.FromSnapshot+r.Request.Clone != ""
 	request := volume.SetUpRequest{
-		Volume: r.Volume, Global: b.State.Global, Path: claim.Path, MountSpec: claim.Spec,
+		Volume: r.Volume, Global: b.State.Global, Path: claim.Path, MountSpec: claim.Spec, Workload: claim.Workload, Labels: claim.Labels,
 		SubPathExpected: guarded && cameWithData && claim.Spec.SubPath != "" && claim.Spec.SubPath == r.Defaults.SubPath,
 	}
 	if err = mountpoint.Make(claim.Path, r.Block); err == nil {
@@ -39,6 +39,10 @@ func (b binding) bind(ctx context.Context, guarded bool) (mount volume.Mount, er
 		if err = mountpoint.Make(claim.Path, true); err == nil {
 			mount, err = c.plugin.SetUp(ctx, request)
 		}
+	}
+	// A plugin that was written before these flags takes no notice of them.
+	if err == nil && !r.Block && mountpoint.LacksFlags(claim.Path, claim.Spec) {
+		err = volume.Errorf(volume.ErrUnsupported, "plugin %s did not apply the claim's noexec, nosuid or nodev: give them as mount options of the volume", c.plugin.Name)
 	}
 	return volume.Mount{Path: claim.Path, ReadOnly: claim.Spec.ReadOnly || mount.ReadOnly}, err
 }
@@ -102,18 +106,22 @@ func (l *Ladder) Unmounted(ctx context.Context, claim *record.Claim) bool {
 	return stored != nil && !mountpoint.Mounted(claim.Path)
 }
 
-// checkpoint makes the claim durable. The three directories above a claim under
+// checkpointClaims makes claims durable. The three directories above a claim under
 // the root cost nearly as much as a commit, so they are made while that waits for
 // the disk. A crash can leave them behind, empty, for a sweep.
-func (b binding) checkpoint(ctx context.Context) error {
-	if b.claim.Target {
-		return b.State.Checkpoint(ctx, "claimed")
+func (v *Volume) checkpointClaims(ctx context.Context, attempts []*attempt) error {
+	var made []*record.Claim
+	for _, a := range attempts {
+		if a.New && !a.claim.Target {
+			made = append(made, a.claim)
+			v.chores.Go(func() { _ = mountpoint.Make(filepath.Dir(a.claim.Path), false) }) // bind tries again
+		}
 	}
-	parent := filepath.Dir(b.claim.Path)
-	b.chores.Go(func() { _ = mountpoint.Make(parent, false) }) // bind tries again
-	err := b.State.Checkpoint(ctx, "claimed")
-	if b.chores.Wait(); err != nil {
-		_ = mountpoint.Remove(parent, b.claim.Made)
+	err := v.State.Checkpoint(ctx, "claimed")
+	if v.chores.Wait(); err != nil {
+		for _, claim := range made {
+			_ = mountpoint.Remove(filepath.Dir(claim.Path), claim.Made)
+		}
 	}
 	return err
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"maps"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"sync"
 	"time"
@@ -16,27 +17,18 @@ import (
 	"github.com/berth-volumes/berth/pkg/volume"
 )
 
-const maxLabelsBytes = 64 << 10
-
-// checkClaim checks what can be checked of a claim without its volume, and
+// CheckClaim checks what can be checked of a claim without its volume, and
 // returns a copy to store. A claim's Path is its target, if it has one.
-func (l *Ladder) checkClaim(claim record.Claim) (*record.Claim, error) {
+func (l *Ladder) CheckClaim(claim record.Claim) (*record.Claim, error) {
 	spec := &claim.Spec
 	view, err := backend.CleanDefaults(record.ClaimDefaults{SubPath: spec.SubPath, Owner: spec.Owner, Mode: spec.Mode})
-	err = cmp.Or(volume.CheckName("workload", claim.Workload), volume.CheckName("claim", claim.Name), err,
-		backend.CheckText("an SELinux label", spec.SELinuxLabel), backend.CheckPairs("a label", claim.Labels))
+	err = cmp.Or(volume.CheckName("volume", claim.Volume), volume.CheckName("workload", claim.Workload), volume.CheckName("claim", claim.Name), err,
+		backend.CheckText("an SELinux label", spec.SELinuxLabel), backend.CheckLabels(claim.Labels))
 	if err != nil {
 		return nil, err
 	}
 	spec.SubPath, spec.Owner, spec.Mode, spec.FSGroup = view.SubPath, view.Owner, view.Mode, backend.CopyOf(spec.FSGroup)
 	claim.Labels, claim.Created = maps.Clone(claim.Labels), time.Now()
-	size := 0
-	for key, value := range claim.Labels {
-		size += len(key) + len(value)
-	}
-	if size > maxLabelsBytes {
-		return nil, volume.Errorf(volume.ErrInvalid, "the labels take %d bytes: use at most %d", size, maxLabelsBytes)
-	}
 	switch claim.Until {
 	case "", record.UntilReboot:
 		claim.PID = 0
@@ -71,6 +63,8 @@ func (b binding) complete() error {
 	spec.Owner, spec.Mode = cmp.Or(spec.Owner, r.Defaults.Owner), cmp.Or(spec.Mode, r.Defaults.Mode)
 	if r.Block && spec.SubPath != "" {
 		return volume.Errorf(volume.ErrInvalid, "a raw block volume has no sub-paths")
+	} else if r.Block && (spec.NoExec || spec.NoSuid || spec.NoDev) {
+		return volume.Errorf(volume.ErrInvalid, "a raw block volume takes no noexec, nosuid or nodev")
 	}
 	if !claim.Target {
 		claim.Path, claim.Made = b.Store.Root.WorkloadPath(claim.Workload, r.Plugin, claim.Name), b.Store.Root.WorkloadDir(claim.Workload)
@@ -83,7 +77,7 @@ func sameClaim(have, want *record.Claim) bool {
 	if have.Guessed {
 		return have.Path == want.Path && have.Spec.ReadOnly == want.Spec.ReadOnly && have.Spec.SubPath == want.Spec.SubPath
 	}
-	return have.Path == want.Path && record.Same(have.Spec, want.Spec) && maps.Equal(have.Labels, want.Labels) &&
+	return have.Path == want.Path && reflect.DeepEqual(have.Spec, want.Spec) && maps.Equal(have.Labels, want.Labels) &&
 		have.Until == want.Until && have.PID == want.PID && have.Started == want.Started
 }
 

@@ -9,8 +9,8 @@ import (
 
 	"github.com/berth-volumes/berth/pkg/internal/kv"
 	"github.com/berth-volumes/berth/pkg/manager/internal/backend"
-	"github.com/berth-volumes/berth/pkg/manager/internal/errs"
 	"github.com/berth-volumes/berth/pkg/manager/internal/record"
+	"github.com/berth-volumes/berth/pkg/manager/internal/store"
 	"github.com/berth-volumes/berth/pkg/volume"
 )
 
@@ -90,12 +90,16 @@ func (c climber) stepUp(ctx context.Context) (err error) {
 	n := c.State
 	next, top := n.Sure+1, n.Top
 	step, has := c.rung(next)
-	if !has {
+	if !has && slices.Contains(n.Taken, next) {
+		return c.errLostAbility(step.upName)
+	} else if !has {
 		n.Sure, n.Top = next, max(top, next)
 		return nil
 	}
 	intend := func() error {
-		n.Top = max(top, next)
+		if n.Top = max(top, next); !slices.Contains(n.Taken, next) {
+			n.Taken = append(n.Taken, next)
+		}
 		return c.beginStep(ctx, step.upName)
 	}
 	if top == record.Ground {
@@ -111,8 +115,7 @@ func (c climber) stepUp(ctx context.Context) (err error) {
 	if err = step.up(ctx); err == nil {
 		n.Sure = next
 	} else if errors.Is(err, volume.ErrNoEffect) {
-		n.Top = top
-		c.endStep()
+		c.lowerTop(top)
 	}
 	return err
 }
@@ -129,10 +132,21 @@ func (c climber) stepDown(ctx context.Context) error {
 		if err := step.down(ctx); err != nil {
 			return err
 		}
+	} else if slices.Contains(n.Taken, n.Top) {
+		return c.errLostAbility(step.downName)
 	}
-	n.Top, n.Undoing = n.Top-1, false
-	c.endStep()
+	n.Undoing = false
+	c.lowerTop(n.Top - 1)
 	return nil
+}
+
+func (c climber) lowerTop(top record.Rung) {
+	c.State.Top, c.State.Taken = top, slices.DeleteFunc(c.State.Taken, func(r record.Rung) bool { return r > top })
+	c.endStep()
+}
+
+func (c climber) errLostAbility(method string) error {
+	return volume.Errorf(volume.ErrUnsupported, "plugin %s no longer has %s, which this volume needs: configure it as it was, and if it is wrapped give the wrapper an Unwrap method", c.plugin.Name, method)
 }
 
 // admit checks that this node can take the volume, and runs enter, which puts
@@ -183,7 +197,7 @@ func (v *Volume) verify(ctx context.Context) error {
 		return nil
 	}
 	// A mounted volume goes on working while the cluster is out of reach.
-	if err := errs.Ignore(v.confirmHold(ctx), volume.ErrUnavailable); err != nil {
+	if err := v.confirmHold(ctx); err != nil && !store.OutOfReach(err) {
 		return err
 	}
 	before := n.Global

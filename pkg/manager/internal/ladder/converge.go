@@ -7,9 +7,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/berth-volumes/berth/pkg/manager/internal/errs"
 	"github.com/berth-volumes/berth/pkg/manager/internal/mountpoint"
-	"github.com/berth-volumes/berth/pkg/manager/internal/ownership"
 	"github.com/berth-volumes/berth/pkg/manager/internal/record"
 	"github.com/berth-volumes/berth/pkg/volume"
 )
@@ -29,11 +27,12 @@ func (v *Volume) Release(ctx context.Context) error {
 	if err := v.moveTo(ctx, record.Ground); err != nil {
 		return err
 	}
-	if n.Writer, n.LastUser = "", ""; !n.Volume.Inline {
+	if n.Writer, n.LastUser = "", ""; !n.Volume.Temporary() {
 		return nil
+	} else if err := n.Checkpoint(ctx, "released"); err != nil { // no claim may outlive its volume
+		return err
 	}
-	// An inline volume's record goes once no node holds it.
-	return errs.Ignore(v.Store.Catalog.Remove(ctx, n.Volume.ID, false, ownership.CheckUnheld), volume.ErrInUse)
+	return v.Dispose(ctx, v)
 }
 
 // unbindEnded finishes what was left over: a freeze, and the mounts of claims

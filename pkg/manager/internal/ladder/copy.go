@@ -30,7 +30,7 @@ type Copy struct {
 var ErrPreempted = volume.Errorf(volume.ErrUnavailable, "the copy was stopped for a mount of its source")
 
 // Copy makes a copy while nothing can write to the volume's filesystem, and fails
-// if something may have. The error is [volume.ErrNoEffect] if Make was not called.
+// if something may have. The error is [volume.ErrNoEffect] only if Make had none.
 func (v *Volume) Copy(ctx context.Context, source *record.Volume, request Copy) error {
 	for _, node := range v.Holds.Others(source) {
 		if !source.Block && !source.Holds[node].ReadOnly {
@@ -42,6 +42,12 @@ func (v *Volume) Copy(ctx context.Context, source *record.Volume, request Copy) 
 		return volume.NoEffect(err)
 	}
 	c, n := &copier{climber: climber{v, plugin}, Copy: request, quiesced: source.Quiesced}, v.State
+	var effect bool
+	c.Make = func(ctx context.Context, device volume.Device, quiesced bool) error {
+		err := request.Make(ctx, device, quiesced)
+		effect = !errors.Is(err, volume.ErrNoEffect)
+		return err
+	}
 	switch {
 	case n.Volume.ID != source.ID || n.Global.Path == "":
 		err = c.whileUnmounted(ctx)
@@ -53,23 +59,33 @@ func (v *Volume) Copy(ctx context.Context, source *record.Volume, request Copy) 
 		// so it is mounted again to be frozen.
 		err = v.At(ctx, source, record.Mounted, func() error { return c.whileFrozen(ctx) })
 	}
-	if !c.begun {
+	if !effect {
 		return volume.NoEffect(err)
-	} else if errs.Ignore(err, volume.ErrInProgress) != nil || v.Store.Cluster == nil || source.Access.ReadOnly() {
-		return err
+	} else if errs.Ignore(err, volume.ErrInProgress) == nil {
+		err = cmp.Or(c.checkNotTaken(ctx, source), err)
 	}
-	// This node's lock does not keep other nodes away.
-	now, _, readErr := v.Store.Catalog.ByID(ctx, source.ID)
-	if readErr == nil && now.Epoch != source.Epoch || errors.Is(readErr, store.ErrNoVolume) {
+	if errors.Is(err, volume.ErrNoEffect) { // which speaks of a later call, and not of the copy
+		return volume.Errorf(volume.ErrUnavailable, "%v", err)
+	}
+	return err
+}
+
+// checkNotTaken is needed because this node's lock does not keep other nodes away.
+func (c *copier) checkNotTaken(ctx context.Context, source *record.Volume) error {
+	if c.Store.Cluster == nil || source.Access.ReadOnly() {
+		return nil
+	}
+	now, _, err := c.Store.Catalog.ByID(ctx, source.ID)
+	if err == nil && now.Epoch != source.Epoch || errors.Is(err, store.ErrNoVolume) {
 		return volume.Errorf(volume.ErrUnavailable, "another node took %s during the copy, which may be inconsistent: try again", source.Name)
 	}
-	return cmp.Or(readErr, err)
+	return err
 }
 
 type copier struct {
 	climber
 	Copy
-	quiesced, begun bool
+	quiesced bool
 }
 
 // whileUnmounted cannot let a claim in, as a mount writes to the source. So the
@@ -87,7 +103,6 @@ func (c *copier) whileUnmounted(ctx context.Context) error {
 			}
 		}
 	}()
-	c.begun = true
 	err := c.Make(ctx, volume.Device{}, c.quiesced)
 	if errs.Ignore(err, volume.ErrInProgress) != nil && errors.Is(context.Cause(ctx), ErrPreempted) {
 		return ErrPreempted
@@ -103,7 +118,6 @@ func (c *copier) whileMounted(ctx context.Context, after func()) error {
 		defer c.lock.Share()()
 	}
 	defer after()
-	c.begun = true
 	return c.Make(ctx, device, c.quiesced)
 }
 

@@ -33,6 +33,11 @@ type Ladder struct {
 	// that ends with a process.
 	Retries, Exits *sched.Retries
 
+	// Dispose gets rid of a temporary volume that has lost its last claim.
+	Dispose func(context.Context, *Volume) error
+	// Touched is called when work on a volume has ended. It must be quick.
+	Touched func(name string)
+
 	locks     sched.Locks[slot]
 	admission sync.Mutex // makes counting and taking a place under a volume limit one step
 	targets   reservations
@@ -69,7 +74,7 @@ type Volume struct {
 	// shared says that the lock belongs to a copy, which lets claims in meanwhile.
 	shared bool
 	// abandon is committed if the caller gives up, even while a plugin hangs.
-	abandon *atomic.Pointer[kv.Change]
+	abandon *atomic.Pointer[[]kv.Change]
 	// undo takes back a success that the caller did not wait for.
 	undo func()
 	// chores run beside the work, and end before the call does.
@@ -97,7 +102,7 @@ func with[T any](ctx context.Context, l *Ladder, name string, urgent bool, work 
 		result T
 		err    error
 	}
-	var abandon atomic.Pointer[kv.Change]
+	var abandon atomic.Pointer[[]kv.Change]
 	// Unbuffered, so that both sides agree on whether the caller got the result.
 	handover := make(chan outcome)
 	if !l.Workers.Go(func() {
@@ -131,8 +136,8 @@ func with[T any](ctx context.Context, l *Ladder, name string, urgent bool, work 
 		return out.result, out.err
 	case <-ctx.Done():
 		err = l.GaveUp(ctx, name)
-		if change := abandon.Load(); change != nil {
-			_ = l.Store.Local.Save(ctx, "abandon", name, *change) // fails if the work was quicker
+		if changes := abandon.Load(); changes != nil {
+			_ = l.Store.Local.Save(ctx, "abandon", name, *changes...) // fails if the work was quicker
 		}
 		return none, err
 	}
@@ -188,6 +193,7 @@ func (l *Ladder) GaveUp(ctx context.Context, name string) error {
 // schedule asks for another look at whatever this node's record leaves unfinished.
 func (v *Volume) schedule() {
 	v.chores.Wait()
+	v.Touched(v.Name)
 	n := v.State
 	if n.Unusable != nil || n.Drained {
 		return

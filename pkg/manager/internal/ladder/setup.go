@@ -5,76 +5,120 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/berth-volumes/berth/pkg/internal/kv"
+	"github.com/berth-volumes/berth/pkg/manager/internal/mountpoint"
 	"github.com/berth-volumes/berth/pkg/manager/internal/ownership"
 	"github.com/berth-volumes/berth/pkg/manager/internal/record"
 	"github.com/berth-volumes/berth/pkg/volume"
 )
 
-// SetUpRequest is the argument of [Ladder.SetUp].
+// SetUpRequest asks for one claim.
 type SetUpRequest struct {
-	// Claim's Path is the target, if there is one.
+	// Claim comes from [Ladder.CheckClaim].
 	Claim    record.Claim
 	Takeover ownership.Takeover
-	// Inline, if set, returns the volume's record in place of a search by name.
-	Inline func(context.Context, *Volume) (*record.Volume, error)
+	// Replace releases the claim first if it exists with other options.
+	Replace bool
+	// Record, if set, returns the volume's record in place of a search by name.
+	Record func(context.Context, *Volume) (*record.Volume, error)
 }
 
-// SetUp records a claim and mounts it. If it fails, it leaves no new claim.
-func (l *Ladder) SetUp(ctx context.Context, request SetUpRequest) (volume.Mount, error) {
-	return with(ctx, l, request.Claim.Volume, true, func(ctx context.Context, v *Volume) (volume.Mount, error) {
-		v.Takeover = request.Takeover
-		mount, err := v.setUp(ctx, request)
-		if errors.Is(err, volume.ErrFenced) && v.State.Lost != "" {
-			// What this node had is void, but the caller asks anew.
-			mount, err = v.setUp(ctx, request)
+// Outcome is how one request went. If it failed, it has left no new claim.
+type Outcome struct {
+	Mount volume.Mount
+	New   bool
+	Err   error
+}
+
+// Applied is the result of [Ladder.Apply].
+type Applied struct {
+	Outcomes []Outcome
+	Released Released
+	// ReleaseErr says why a claim could not be unmounted.
+	ReleaseErr error
+}
+
+// Apply releases the volume's claims with the given keys, and sets up or verifies
+// those that are requested. On a mounted volume the new ones share one commit.
+func (l *Ladder) Apply(ctx context.Context, name string, release []string, requests []SetUpRequest) (Applied, error) {
+	return with(ctx, l, name, len(release) == 0, func(ctx context.Context, v *Volume) (result Applied, _ error) {
+		if len(requests) == 0 {
+			result.Released, result.ReleaseErr = v.tearDown(ctx, release)
+			return result, nil
 		}
-		return mount, err
+		result.Released.Claims = v.markReleased(release)
+		result.Outcomes = v.setUp(ctx, requests)
+		if v.State.Lost != "" && slices.ContainsFunc(result.Outcomes, func(o Outcome) bool { return errors.Is(o.Err, volume.ErrFenced) }) {
+			// What this node had is void, but the caller asks anew.
+			result.Outcomes = v.setUp(ctx, requests)
+		}
+		if len(release) > 0 {
+			result.Released.Held, result.ReleaseErr = v.finishRelease(ctx, release)
+		}
+		return result, nil
 	})
 }
 
-func (v *Volume) setUp(ctx context.Context, request SetUpRequest) (mount volume.Mount, err error) {
-	n := v.State
-	claim, err := v.checkClaim(request.Claim)
-	if err != nil {
-		return mount, err
-	}
+// attempt is a request on its way.
+type attempt struct {
+	binding
+	*Outcome
+	SetUpRequest
+}
+
+func (v *Volume) setUp(ctx context.Context, requests []SetUpRequest) []Outcome {
+	n, outcomes := v.State, make([]Outcome, len(requests))
 	// A claim that cannot be unmounted yet matters only if it is in the way.
 	leftover := v.unbindEnded(ctx)
+	var err error
 	if n.Unusable != nil || n.Frozen && !v.shared {
-		return mount, leftover
+		err = leftover
+	} else if n.Staged() { // the paths of dropped claims are free only once this is written
+		err = n.Checkpoint(ctx, "released")
 	}
-	if n.Staged() { // the paths of dropped claims are free only once this is written
-		if err := n.Checkpoint(ctx, "released"); err != nil {
-			return mount, err
+	var all, entered []*attempt
+	for i, request := range requests {
+		a := &attempt{binding{v, new(request.Claim)}, &outcomes[i], request}
+		if all, a.Err = append(all, a), err; a.Err == nil && a.claim.Target {
+			var release func()
+			if release, a.Err = v.targets.take(a.claim.Path); a.Err == nil {
+				defer release()
+			}
+		}
+		if a.Err == nil {
+			a.Err = v.settle(ctx, request)
+		}
+		if a.Err == nil {
+			a.Err = a.enter(ctx, leftover)
+		}
+		if a.Err == nil {
+			entered = append(entered, a)
 		}
 	}
-	if claim.Target {
-		release, err := v.targets.take(claim.Path)
-		if err != nil {
-			return mount, err
-		}
-		defer release()
-	}
-	b, fresh := binding{v, claim}, false
-	if err = v.settle(ctx, request); err == nil {
-		fresh, err = b.enter(ctx, leftover)
-	}
-	if errors.Is(err, volume.ErrFenced) || err != nil && n.Volume.Inline {
-		return mount, b.rollBack(ctx, fresh, err)
-	} else if err != nil {
-		return mount, cmp.Or(err, n.Checkpoint(ctx, "refused"))
-	}
-	mount, claimErr, err := b.mount(ctx, request.Claim.Spec.SubPath == "")
 	if err != nil {
-		return volume.Mount{}, b.rollBack(ctx, fresh, err)
+		return outcomes
 	}
-	v.undo = func() { _ = b.rollBack(ctx, fresh, nil) }
-	v.Log.Info("mounted", "volume", v.Name, "workload", claim.Workload, "path", mount.Path)
-	// The claim is durable and mounted, whether or not this can be written.
-	_ = n.Conclude(ctx, claimErr)
-	return mount, nil
+	var claimErr error
+	if len(entered) > 0 {
+		claimErr = v.mount(ctx, entered)
+	}
+	failed := slices.DeleteFunc(all, func(a *attempt) bool {
+		return a.Err == nil || !slices.Contains(entered, a) && !errors.Is(a.Err, volume.ErrFenced) && !n.Volume.Temporary()
+	})
+	switch {
+	case len(failed) > 0:
+		v.rollBack(ctx, failed)
+	case len(entered) == 0:
+		_ = n.Checkpoint(ctx, "refused") // a step down on the way is repeated if this fails
+	default: // the claims are durable and mounted, whether or not this can be written
+		_ = n.Conclude(ctx, claimErr)
+	}
+	if slices.ContainsFunc(entered, func(a *attempt) bool { return a.New && a.Err == nil }) {
+		v.undo = func() { v.rollBack(ctx, entered) }
+	}
+	return outcomes
 }
 
 // settle finds out which volume the name means. A mounted volume needs no word
@@ -86,15 +130,15 @@ func (v *Volume) settle(ctx context.Context, request SetUpRequest) (err error) {
 			return fmt.Errorf("%s, and it is not yet released here: %w", n.Lost, err)
 		}
 	}
-	if request.Takeover.Allowed {
+	if v.Takeover = cmp.Or(v.Takeover, request.Takeover); request.Takeover.Allowed {
 		if err := v.verify(ctx); err != nil {
 			return err
 		}
 	}
 	var r *record.Volume
 	switch {
-	case request.Inline != nil:
-		r, err = request.Inline(ctx, v)
+	case request.Record != nil:
+		r, err = request.Record(ctx, v)
 	case n.OnLadder():
 		return nil
 	default:
@@ -106,46 +150,61 @@ func (v *Volume) settle(ctx context.Context, request SetUpRequest) (err error) {
 	return v.adopt(ctx, r)
 }
 
-// enter checks the claim and stages its record. It reports whether the claim is new.
-func (b binding) enter(ctx context.Context, leftover error) (fresh bool, err error) {
-	if err := b.complete(); err != nil {
-		return false, err
+// enter checks the claim and stages its record.
+func (a *attempt) enter(ctx context.Context, leftover error) error {
+	if err := a.complete(); err != nil {
+		return err
 	}
-	n, claim := b.State, b.claim
+	n, claim := a.State, a.claim
+	if claim.NoteFeatures() {
+		if err := a.Store.RaiseFormat(ctx, a.Store.Local); err != nil {
+			return err
+		}
+	}
 	switch have := cmp.Or(n.Live[claim.Key()], n.Released[claim.Key()]); {
 	case have != nil && sameClaim(have, claim):
-		if err := b.checkNotMoved(); err != nil {
-			return false, err
+		if err := a.checkNotMoved(); err != nil {
+			return volume.Errorf(volume.ErrConflict, "%v", err)
 		}
 		if claim.Made = have.Made; !have.Released {
 			if claim.Created = have.Created; have.Guessed {
 				n.Rewrite(claim)
 			}
-			return false, nil
+			return nil
 		}
 		n.Rewrite(claim)
 	case have != nil && have.Released:
-		return false, leftover
+		return leftover
+	case have != nil && a.Replace:
+		n.Release(have)
+		leftover = a.unbindEnded(ctx)
+		if err := n.Checkpoint(ctx, "released"); err != nil {
+			return err
+		} else if claim.Target { // its missing parents may be more now
+			_, claim.Made, _ = mountpoint.Resolve(claim.Path)
+		}
+		return a.enter(ctx, leftover)
 	case have != nil:
-		return false, volume.Errorf(volume.ErrConflict, "workload %s already has it at %q with other options: unmount it first, or give this claim another name", have.Workload, have.Path)
+		return volume.Errorf(volume.ErrConflict, "workload %s already has it at %q with other options: unmount it first, or give this claim another name", have.Workload, have.Path)
 	default:
-		if err := cmp.Or(b.checkNeighbours(ctx), b.checkPath(ctx)); err != nil {
-			return false, err
+		if err := cmp.Or(a.checkNeighbours(ctx), a.checkPath(ctx)); err != nil {
+			return err
 		}
 		if !n.Claimed() {
-			if err := b.shapeVolume(ctx); err != nil {
-				return false, err
+			if err := a.shapeVolume(ctx); err != nil {
+				return err
 			}
 		}
 		n.Add(claim)
 	}
-	if n.Lost = ""; !claim.Spec.ReadOnly && n.Volume.Access == volume.SingleNodeSingleWriter {
+	if n.Lost, a.New = "", true; !claim.Spec.ReadOnly && n.Volume.Access == volume.SingleNodeSingleWriter {
 		n.Writer = claim.Workload
 	}
 	ended := *claim
 	ended.Released = true
-	b.abandon.Store(new(kv.Swap(claim.Key(), record.Encode(claim.Key(), claim), record.Encode(claim.Key(), ended))))
-	return true, nil
+	changes := *cmp.Or(a.abandon.Load(), new([]kv.Change))
+	a.abandon.Store(new(append(changes, kv.Swap(claim.Key(), record.Encode(claim.Key(), claim), record.Encode(claim.Key(), ended)))))
+	return nil
 }
 
 // shapeVolume lets a volume's first claim decide how it is attached and mounted.
@@ -163,48 +222,62 @@ func (b binding) shapeVolume(ctx context.Context) error {
 	return nil
 }
 
-// mount makes the claim durable and mounts it. On a mounted volume that costs one
-// commit. ClaimErr concerns another claim, restored along the way.
-func (b binding) mount(ctx context.Context, guarded bool) (mount volume.Mount, claimErr, err error) {
-	n := b.State
-	if n.Sure == record.Mounted {
+// mount makes the claims durable and mounts them. The error concerns another claim,
+// restored along the way.
+func (v *Volume) mount(ctx context.Context, attempts []*attempt) (claimErr error) {
+	n := v.State
+	var err error
+	if n.Sure == record.Mounted && (n.Staged() || n.LastError != "") {
 		n.LastError, n.Remedies = "", nil
-		if err := b.checkpoint(ctx); err != nil {
-			return mount, nil, err
+		err = v.checkpointClaims(ctx, attempts)
+	}
+	if err == nil {
+		claimErr, err = v.restore(ctx)
+	}
+	verified := false
+	for _, a := range attempts {
+		for {
+			if a.Err = err; err == nil {
+				a.Mount, a.Err = a.bind(ctx, a.Claim.Spec.SubPath == "")
+			}
+			if verified || n.Sure < record.Connected || !errors.Is(a.Err, volume.ErrNotFound) {
+				break
+			}
+			// The device or the global mount has gone from under the record.
+			if verified, err = true, v.verify(ctx); err == nil {
+				claimErr, err = v.restore(ctx)
+			}
+		}
+		if a.Err != nil {
+			a.Mount = volume.Mount{}
+		} else if a.New {
+			v.Log.Info("mounted", "volume", v.Name, "workload", a.claim.Workload, "path", a.Mount.Path)
 		}
 	}
-	for verified := false; ; verified = true {
-		if claimErr, err = b.restore(ctx); err == nil {
-			mount, err = b.bind(ctx, guarded)
-		}
-		if verified || n.Sure < record.Connected || !errors.Is(err, volume.ErrNotFound) {
-			return mount, claimErr, err
-		}
-		// The device or the global mount has gone from under the record.
-		if err := b.verify(ctx); err != nil {
-			return mount, nil, err
-		}
-	}
+	return claimErr
 }
 
-// rollBack ends the claim if it is new, and passes the cause on.
-func (b binding) rollBack(ctx context.Context, fresh bool, cause error) error {
-	ctx, cancel := b.Workers.Detach(ctx)
+// rollBack ends those of the claims that are new.
+func (v *Volume) rollBack(ctx context.Context, attempts []*attempt) {
+	ctx, cancel := v.Workers.Detach(ctx)
 	defer cancel()
-	n := b.State
-	if errors.Is(cause, volume.ErrFenced) {
-		_ = b.lose(ctx, cause) // if this cannot be written, recovery finds out again
+	n := v.State
+	var cause error
+	for _, a := range attempts {
+		if cause = cmp.Or(cause, a.Err); errors.Is(a.Err, volume.ErrFenced) {
+			_ = v.lose(ctx, a.Err) // if this cannot be written, recovery finds out again
+		}
+		if made := n.Live[a.claim.Key()]; a.New && made != nil {
+			n.Release(made)
+		}
 	}
-	if made := n.Live[b.claim.Key()]; fresh && made != nil {
-		n.Release(made)
-	}
-	unfinished := b.Release(ctx)
+	unfinished := v.Release(ctx)
 	if unfinished != nil {
-		b.Log.Warn("cannot undo a failed set-up yet", "volume", b.Name, "error", unfinished)
+		v.Log.Warn("cannot undo a failed set-up yet", "volume", v.Name, "error", unfinished)
 	}
 	// That another node had the volume says nothing of its state here, so it is not kept on show.
 	if !n.OnLadder() && errors.Is(cause, volume.ErrNoEffect) && errors.Is(cause, volume.ErrConflict) {
-		return cmp.Or(cause, n.Conclude(ctx, unfinished))
+		cause = unfinished
 	}
-	return n.Conclude(ctx, cause)
+	_ = n.Conclude(ctx, cause)
 }

@@ -34,31 +34,46 @@ func (v *Volume) TearDown(ctx context.Context, workload, name string) (result Re
 			keys = append(keys, entry.Key)
 		}
 	}
-	// The claim's record covers its mount until both are gone, so this needs no
-	// commit of its own: after a crash the claim is simply still there.
+	return v.tearDown(ctx, keys)
+}
+
+func (v *Volume) tearDown(ctx context.Context, keys []string) (result Released, err error) {
+	result.Claims = v.markReleased(keys)
+	result.Held, err = v.finishRelease(ctx, keys)
+	return result, err
+}
+
+// markReleased needs no commit of its own. A claim's record covers its mount until
+// both are gone, so after a crash the claim is simply still there.
+func (v *Volume) markReleased(keys []string) (count int) {
 	for _, key := range keys {
-		if claim := n.Live[key]; claim != nil {
-			n.Release(claim)
-			result.Claims++
+		if claim := v.State.Live[key]; claim != nil && v.State.Unusable == nil {
+			v.State.Release(claim)
+			count++
 			v.Log.Info("releasing", "volume", v.Name, "workload", claim.Workload, "path", claim.Path)
 		}
 	}
+	return count
+}
+
+// finishRelease fails if one of the claims is still on record. Held is as in [Released].
+func (v *Volume) finishRelease(ctx context.Context, keys []string) (held, err error) {
+	n := v.State
 	if !n.OnLadder() {
-		if n.Volume.Inline { // a crash may have left the record behind
-			return result, v.Release(ctx)
+		if n.Volume.Temporary() { // a crash may have left the record behind
+			return nil, v.Release(ctx)
 		}
-		return result, nil
+		return nil, n.Unusable
 	}
 	n.Drained = n.Drained && len(n.Live) > 0
 	err = n.Conclude(ctx, v.Release(ctx))
 	// A checkpoint that failed has put back the claims that are still on record.
 	if n.Unusable != nil || slices.ContainsFunc(keys, func(key string) bool { return n.Released[key] != nil || n.Live[key] != nil }) {
-		return result, cmp.Or(err, n.Unusable)
+		return nil, cmp.Or(err, n.Unusable, volume.Errorf(volume.ErrUnavailable, "the release could not be recorded: try again"))
+	} else if len(n.Live) > 0 {
+		return nil, nil
 	}
-	if len(n.Live) == 0 {
-		result.Held = err
-	}
-	return result, nil
+	return err, nil
 }
 
 // Detach takes the volume from a node. Another node is fenced, and this one

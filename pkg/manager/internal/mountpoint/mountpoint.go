@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/berth-volumes/berth/pkg/manager/internal/errs"
 	"github.com/berth-volumes/berth/pkg/volume"
 )
 
@@ -60,6 +61,15 @@ func Mounted(path string) bool {
 	return st.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0
 }
 
+// LacksFlags reports whether path is a mount without one of the flags that spec asks for.
+func LacksFlags(path string, spec volume.MountSpec) bool {
+	var mount unix.Statfs_t
+	if !spec.NoExec && !spec.NoSuid && !spec.NoDev || !Mounted(path) || unix.Statfs(path, &mount) != nil {
+		return false
+	}
+	return spec.NoExec && mount.Flags&unix.ST_NOEXEC == 0 || spec.NoSuid && mount.Flags&unix.ST_NOSUID == 0 || spec.NoDev && mount.Flags&unix.ST_NODEV == 0
+}
+
 // CheckFree fails unless path is missing or is an empty, unmounted directory;
 // or such a file, if file is set.
 func CheckFree(path string, file bool) error {
@@ -104,6 +114,8 @@ func Make(path string, file bool) error {
 	}
 	if errors.Is(err, unix.ENOSPC) {
 		return volume.Errorf(volume.ErrNoSpace, "cannot make %q: %w: free some space on that disk", path, err)
+	} else if errs.IsAny(err, unix.EROFS, unix.EACCES, unix.EPERM, unix.ENOTDIR, unix.ELOOP, unix.ENAMETOOLONG) {
+		return volume.Errorf(volume.ErrInvalid, "cannot make %q: %w: choose another target", path, err)
 	} else if err != nil {
 		return fmt.Errorf("cannot make %q: %w", path, err)
 	}

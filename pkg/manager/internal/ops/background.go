@@ -3,7 +3,6 @@ package ops
 import (
 	"cmp"
 	"context"
-	"errors"
 	"slices"
 	"sync"
 
@@ -13,7 +12,6 @@ import (
 	"github.com/berth-volumes/berth/pkg/manager/internal/record"
 	"github.com/berth-volumes/berth/pkg/manager/internal/sched"
 	"github.com/berth-volumes/berth/pkg/manager/internal/store"
-	"github.com/berth-volumes/berth/pkg/volume"
 )
 
 // wholeCatalog stands in the retries for a search of the catalog that failed.
@@ -66,7 +64,7 @@ func (r *Runner) retry(ctx context.Context, name string) error {
 		return err
 	}
 	subjects, err := r.subjects(ctx, name)
-	if errors.Is(err, volume.ErrUnavailable) {
+	if store.OutOfReach(err) {
 		r.Retries.Add(name)
 	}
 	o, _ := r.resume(ctx, name, slices.DeleteFunc(subjects, func(s Subject) bool { return !s.isSnapshot() }), false)

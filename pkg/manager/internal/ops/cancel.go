@@ -75,7 +75,7 @@ func (r *Runner) Cancel(ctx context.Context, name string) (Cancelled, error) {
 		}
 		// A step that was interrupted may have cleaned up after itself.
 		if step != nil && step.err != nil && len(step.work) > 0 {
-			return Cancelled{step.work, []string{"nothing of it is left"}}, nil
+			return Cancelled{step.work, []string{"it was stopped, and what it had begun is undone"}}, nil
 		} else if len(subjects) == 0 {
 			return result, store.ErrNoVolume
 		}
@@ -84,7 +84,9 @@ func (r *Runner) Cancel(ctx context.Context, name string) (Cancelled, error) {
 }
 
 func (j *job) abort(ctx context.Context, k kind) (string, error) {
-	if actor := j.actor(&j.Subject); !j.ours(&j.Subject) && j.Store.Cluster != nil {
+	if err := j.Holds.CheckReach(cmp.Or(j.Volume.LocalTo, j.Snapshot.LocalTo)); err != nil {
+		return "", err
+	} else if actor := j.actor(&j.Subject); !j.ours(&j.Subject) && j.Store.Cluster != nil {
 		if alive, err := j.Members.Alive(ctx, actor.Node); err != nil || alive {
 			return "", cmp.Or(err, volume.Errorf(volume.ErrInUse, "node %s is doing that work: cancel it there", actor.Node))
 		} else if err := j.checkNotHeldElsewhere(); err != nil && k.manual {

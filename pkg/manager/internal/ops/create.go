@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/berth-volumes/berth/pkg/internal/kv"
 	"github.com/berth-volumes/berth/pkg/manager/internal/backend"
@@ -26,11 +27,9 @@ type CreateRequest struct {
 
 // Create makes a volume, unless the same request has made it.
 func (r *Runner) Create(ctx context.Context, name string, request CreateRequest) (Result, error) {
-	options, err := backend.Options{Spec: request.Spec, ClaimDefaults: request.Defaults}.Normalized()
-	if err != nil {
+	if err := backend.Normalize(&request.Request); err != nil {
 		return Result{}, err
 	}
-	request.Spec, request.Defaults = options.Spec, options.ClaimDefaults
 	return r.run(ctx, name, func(ctx context.Context, j *job) (operation, error) {
 		for {
 			if op, err := (creation{}).begin(ctx, j, request); !errors.Is(err, kv.ErrChanged) { // else another node took the name just now
@@ -53,7 +52,7 @@ func (c creation) begin(ctx context.Context, j *job, request CreateRequest) (ope
 	switch {
 	case j.Existed && err == nil && equivalent(&j.Volume, v, adopt):
 		return nil, nil
-	case j.Existed && !errors.Is(err, volume.ErrUnavailable):
+	case j.Existed && !store.OutOfReach(err):
 		return nil, volume.Errorf(volume.ErrConflict, "it exists with other settings: %v to see them, or choose another name", volume.DoShow.On(j.locked.Name))
 	case err != nil:
 		return nil, err
@@ -62,9 +61,12 @@ func (c creation) begin(ctx context.Context, j *job, request CreateRequest) (ope
 		if twin, err := findTwin(ctx, j.locked, v, adopt); err != nil {
 			return nil, err
 		} else if twin != "" {
-			j.Result, err = Import(ctx, j.locked, ImportRequest{Request: record.Request{Class: v.Class, Plugin: v.Plugin, Handle: twin, Spec: request.Spec, Defaults: request.Defaults}})
+			j.Result, err = Import(ctx, j.locked, ImportRequest{Request: record.Request{Class: v.Class, Plugin: v.Plugin, Handle: twin, Spec: request.Spec, Defaults: request.Defaults, Labels: request.Labels}})
 			return nil, err
 		}
+	}
+	if err := j.Store.Catalog.Admit(ctx, v); err != nil {
+		return nil, err
 	}
 	j.Volume, j.first = *v, true
 	err = j.Store.Catalog.Save(ctx, "creating", v.Name, store.Insertion(v)...)
@@ -81,7 +83,8 @@ func (c creation) clearName(ctx context.Context, j *job, asked record.Request) e
 	switch err := j.use(j.Store.Catalog.Volume(ctx, j.locked.Name)); {
 	case err != nil || j.Volume.Phase == record.Ready:
 		return errs.Ignore(err, store.ErrNoVolume)
-	case j.Volume.Phase == record.Creating && !j.ours(&j.Subject):
+	case j.Volume.Phase == record.Creating && !j.ours(&j.Subject), j.Holds.CheckReach(j.Volume.LocalTo) != nil,
+		wasReady(&j.Volume) && j.Volume.Error != "" && j.Volume.Attempts.Stalled: // whose data may be wanted after all
 		return j.Volume.CheckReady()
 	case j.Volume.Phase == record.Creating && record.Same(j.Volume.Request, asked) && c.resumable(&j.Volume):
 		return nil
@@ -153,17 +156,32 @@ func (creation) provision(ctx context.Context, j *job, v *record.Volume) (made v
 			if err != nil {
 				return volume.NoEffect(fmt.Errorf("cannot clone %s: %w", source.Name, err))
 			}
-			return source.Copy(ctx, original, ladder.Copy{Preemptible: j.preemptible, Make: func(ctx context.Context, device volume.Device, quiesced bool) (err error) {
+			err = source.Copy(ctx, original, ladder.Copy{Preemptible: j.preemptible, Make: func(ctx context.Context, device volume.Device, quiesced bool) (err error) {
 				request.CloneDevice, v.Quiesced, v.Fresh = device, quiesced && v.Access.ReadOnly(), original.Fresh
 				made, err = p.Provision(j.locked.Trace(ctx), request)
 				return err
 			}})
+			if errors.Is(err, volume.ErrInProgress) {
+				_, noteErr := j.Store.Catalog.Set(ctx, "copying", original.ID, func(r *record.Volume) { r.Copies = append(j.copiesUnderWay(ctx, r), v.ID) })
+				if noteErr != nil {
+					return volume.Errorf(volume.ErrUnavailable, "%v", noteErr)
+				}
+			}
+			return err
 		})
 	}
 	if err == nil && made.Handle == "" {
 		err = fmt.Errorf("plugin %s returned a volume with no handle", v.Plugin)
 	}
 	return made, err
+}
+
+// copiesUnderWay returns the ids of the clones that the backend may still be making of a volume.
+func (j *job) copiesUnderWay(ctx context.Context, source *record.Volume) []string {
+	return slices.DeleteFunc(slices.Clone(source.Copies), func(id string) bool {
+		clone, _, err := j.Store.Catalog.ByID(ctx, id)
+		return errors.Is(err, store.ErrNoVolume) || err == nil && clone.Phase != record.Creating
+	})
 }
 
 func (creation) finish(ctx context.Context, j *job, planned *record.Volume, made volume.Volume) error {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/berth-volumes/berth/pkg/manager/internal/backend"
 	"github.com/berth-volumes/berth/pkg/manager/internal/errs"
 	"github.com/berth-volumes/berth/pkg/manager/internal/ownership"
 	"github.com/berth-volumes/berth/pkg/manager/internal/record"
@@ -37,6 +38,9 @@ func (r *Runner) Delete(ctx context.Context, name string, onlyIfOurs bool) (Resu
 		unready, err := deletion{}.snapshots(ctx, j, func(s *record.Snapshot) bool { return s.Phase == record.Creating && s.Handle != "" })
 		if err != nil || len(unready) > 0 {
 			return nil, cmp.Or(err, volume.Errorf(volume.ErrInUse, "the backend is still making its snapshot %s: wait for that, or %v", errs.List(unready), volume.DoCancel.On(name)))
+		}
+		if len(j.copiesUnderWay(ctx, v)) > 0 {
+			return nil, volume.Errorf(volume.ErrInUse, "the backend is still making a clone of it: wait for that, or cancel it")
 		}
 		j.Existed, j.Handle = true, v.Handle
 		if err := (deletion{}).mark(ctx, j, false); err != nil {
@@ -82,23 +86,19 @@ func (d deletion) step(ctx context.Context, j *job) error {
 		return d.removeRecord(ctx, j)
 	}
 	unfinished := volume.Errorf(err, "%w; it stays marked for deletion: repeat the delete, or %v", err, volume.DoCancel.On(j.Volume.Name))
-	answered := !errs.IsAny(err, volume.ErrUnavailable, context.Canceled, context.DeadlineExceeded)
-	if !wasReady(&j.Volume) || !answered && !refused(err, j.first) {
+	if !wasReady(&j.Volume) || j.Volume.Temporary() || !answered(err) && !refused(err, j.first) {
 		return unfinished
 	}
-	snapshots, _ := d.snapshots(ctx, j, func(*record.Snapshot) bool { return true }) // without them it is only retried
+	snapshots, _ := d.snapshots(ctx, j, func(*record.Snapshot) bool { return true }) // only a hint
 	if len(snapshots) > 0 {
 		err = fmt.Errorf("%w (its snapshots: %s)", err, errs.List(snapshots))
 	}
 	if !refused(err, j.first) {
-		if len(snapshots) == 0 {
-			return unfinished
-		}
-		// Some backends refuse to delete the source of a snapshot with an error that
-		// says nothing. A retry would destroy the volume once the snapshots have gone.
+		// Some backends refuse with an error that says nothing, as for the source of a
+		// snapshot. A retry would destroy the volume once the cause has gone.
 		if _, lookUpErr := j.lookUp(ctx); errors.Is(lookUpErr, volume.ErrNotFound) {
 			return d.removeRecord(ctx, j)
-		} else if lookUpErr != nil {
+		} else if lookUpErr != nil || len(snapshots) == 0 { // it may have removed a part
 			return volume.Errorf(errStall, "%w", err)
 		}
 	}
@@ -106,6 +106,10 @@ func (d deletion) step(ctx context.Context, j *job) error {
 		return volume.Errorf(errStall, "%w", err)
 	}
 	return err
+}
+
+func answered(err error) bool {
+	return !errs.IsAny(err, volume.ErrUnavailable, backend.ErrNotConfigured, context.Canceled, context.DeadlineExceeded)
 }
 
 // refused reports whether a failed delete left its subject whole. First says

@@ -28,6 +28,15 @@ func (r *Runner) DeleteSnapshot(ctx context.Context, s *record.Snapshot, forget 
 		if err := cmp.Or(j.Holds.CheckReach(s.LocalTo), err); err != nil {
 			return nil, err
 		}
+		volumes, _, err := j.Store.Catalog.Volumes(ctx)
+		for _, v := range volumes {
+			if v.Phase == record.Creating && v.FromSnapshot != nil && v.FromSnapshot.Tags.Token == s.Tags.Token {
+				err = volume.Errorf(volume.ErrInUse, "volume %s is being restored from snapshot %s: wait for that, or %v", v.Name, s.Tags.Name, volume.DoCancel.On(v.Name))
+			}
+		}
+		if err != nil {
+			return nil, err
+		}
 		return snapshotDeletion{}, snapshotDeletion{}.mark(ctx, j)
 	})
 }
@@ -61,10 +70,13 @@ func (d snapshotDeletion) step(ctx context.Context, j *job) error {
 	if err == nil {
 		return d.removeRecord(ctx, j)
 	}
-	if err = fmt.Errorf("snapshot %s: %w", j.Snapshot.Tags.Name, err); j.Snapshot.Ready && refused(err, j.first) && d.unmark(ctx, j) != nil {
-		return volume.Errorf(errStall, "%w", err)
+	switch err = fmt.Errorf("snapshot %s: %w", j.Snapshot.Tags.Name, err); {
+	case !j.Snapshot.Ready || !answered(err) && !refused(err, j.first):
+		return fmt.Errorf("%w; it stays marked for deletion", err)
+	case refused(err, j.first) && d.unmark(ctx, j) == nil:
+		return err
 	}
-	return err
+	return volume.Errorf(errStall, "%w", err)
 }
 
 func (snapshotDeletion) atBackend(ctx context.Context, j *job) error {

@@ -133,13 +133,13 @@ var errStall = errors.New("stalled")
 // the cause, after a few tries if the cause is unclear, and never if it will pass.
 func afterFailure(before record.Attempts, cause error) record.Attempts {
 	const mostFailures = 8
-	after := record.Attempts{Remedies: volume.Remedies(cause), Failures: before.Failures}
+	after := record.Attempts{Remedies: volume.Remedies(cause), Failures: before.Failures, Stalled: before.Stalled}
 	passing := errs.IsAny(cause, volume.ErrUnavailable, volume.ErrInUse, backend.ErrNotConfigured, context.Canceled, context.DeadlineExceeded)
 	if errors.Is(cause, errStall) || !passing && errs.IsAny(cause, volume.ErrInvalid, volume.ErrUnsupported, volume.ErrNeedsRepair) {
 		after.Stalled = true
 	} else if !passing || errors.Is(cause, volume.ErrNoSpace) {
 		after.Failures++
-		after.Stalled = after.Failures >= mostFailures
+		after.Stalled = after.Stalled || after.Failures >= mostFailures
 	}
 	return after
 }

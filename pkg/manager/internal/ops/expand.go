@@ -28,7 +28,7 @@ func (r *Runner) Expand(ctx context.Context, name string, size int64) (Result, e
 			return nil, volume.Errorf(volume.ErrInvalid, "it has %d bytes, and a volume never shrinks: give a larger size", v.Size)
 		}
 		// What came from elsewhere may be smaller than its disk.
-		unchecked := !v.Filled && !v.Block && v.Contents == record.Formatted && p.ExpandNode != nil
+		unchecked := !v.Filled && p.ExpandNode != nil && (v.Block || v.Contents == record.Formatted || p.Probe == nil)
 		if j.Unchanged = size <= v.Size && !v.Growing && !v.Behind && !unchecked; j.Unchanged {
 			return nil, nil
 		}

@@ -27,13 +27,11 @@ type ImportRequest struct {
 
 // Import gives an existing backend volume a record. That takes one commit, so it is never pending.
 func Import(ctx context.Context, locked *ladder.Volume, request ImportRequest) (Result, error) {
-	options, err := backend.Options{Spec: request.Spec, ClaimDefaults: request.Defaults}.Normalized()
-	if err := cmp.Or(err, backend.CheckText("a handle", request.Handle), backend.CheckPairs("the context", request.Known.Context)); err != nil {
+	if err := cmp.Or(backend.Normalize(&request.Request), backend.CheckText("a handle", request.Handle), backend.CheckPairs("the context", request.Known.Context)); err != nil {
 		return Result{}, err
 	} else if request.Handle == "" {
 		return Result{}, volume.Errorf(volume.ErrInvalid, "a handle is required: %v to see what there is", volume.DoDiscover.Here())
 	}
-	request.Spec, request.Defaults = options.Spec, options.ClaimDefaults
 	for {
 		if v, existed, err := tryImport(ctx, locked, request); err == nil {
 			return Result{Subject: Subject{Volume: *v}, Existed: existed}, nil
@@ -61,6 +59,8 @@ func tryImport(ctx context.Context, locked *ladder.Volume, request ImportRequest
 		return have, true, checkSameImport(have, v, request.Known.Context)
 	} else if err := checkUntracked(ctx, s.Catalog, v); err != nil || request.DryRun {
 		return v, false, err
+	} else if err := s.Catalog.Admit(ctx, v); err != nil {
+		return nil, false, err
 	} else if err := s.KeepReceipt(v.ID, record.Receipt{Volume: v}); err != nil {
 		return nil, false, err
 	} else if err := s.Catalog.Save(ctx, "imported", v.Name, store.Insertion(v)...); err != nil {
@@ -83,7 +83,7 @@ func checkSameImport(have, want *record.Volume, given map[string]string) error {
 	switch {
 	case have.Plugin != want.Plugin || have.Handle != want.Handle:
 		return volume.Errorf(volume.ErrConflict, "that name belongs to %q of plugin %s: choose another", have.Handle, have.Plugin)
-	case !record.Same(have.Spec, want.Spec) || !record.Same(have.Defaults, want.Defaults) || have.Owned != want.Owned || have.Inline != want.Inline ||
+	case !record.Same(have.Spec, want.Spec) || !record.Same(have.Defaults, want.Defaults) || have.Owned != want.Owned || have.Inline != want.Inline || !maps.Equal(have.Labels, want.Labels) ||
 		have.Request.FormatIfBlank != want.Request.FormatIfBlank:
 		return volume.Errorf(volume.ErrConflict, "it is known with other settings: to change them, %v and import it again", volume.DoForget.On(have.Name))
 	case !hasContext(have, given) && !maps.Equal(have.Context, want.Context):

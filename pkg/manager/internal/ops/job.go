@@ -87,7 +87,7 @@ func (j *job) findWritable(ctx context.Context, ability volume.Capability) (back
 	if err := j.use(j.locked.Find(ctx)); err != nil {
 		return backend.Described{}, err
 	} else if j.Volume.Access.ReadOnly() {
-		return backend.Described{}, volume.Errorf(volume.ErrConflict, "its access mode %s allows no writes: forget it and import it with another mode", j.Volume.Access)
+		return backend.Described{}, volume.Errorf(volume.ErrConflict, "its access mode %s allows no writes: to give it another, %v", j.Volume.Access, volume.DoUpdate.On(j.Volume.Name))
 	}
 	p, err := j.locked.Set.Describe(ctx, j.Volume.Plugin, ability)
 	return p, cmp.Or(err, j.Holds.CheckReach(j.Volume.LocalTo))
@@ -113,6 +113,13 @@ func (j *job) checkNotHeldElsewhere() error {
 		delete(others.Holds, j.Store.Self.Node)
 	}
 	return ownership.CheckUnheld(&others)
+}
+
+// takeUp makes a wipe or a repair this node's. A growth that has stalled stays so.
+func (j *job) takeUp(v *record.Volume) {
+	if v.Actor = j.Store.Self; !v.Growing {
+		v.Error = ""
+	}
 }
 
 // lookUp asks the backend about the job's volume.

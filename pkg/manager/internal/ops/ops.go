@@ -104,7 +104,11 @@ type Runner struct {
 func NewRunner(l *ladder.Ladder) *Runner {
 	uses := &ownership.Uses{Holds: l.Holds, Failed: func() { l.Retries.Add(wholeCatalog) }}
 	l.Store.Feed.Subscribe(uses.Changed)
-	return &Runner{Ladder: l, Uses: uses, steps: map[string]*runningStep{}}
+	r := &Runner{Ladder: l, Uses: uses, steps: map[string]*runningStep{}}
+	l.Dispose = func(ctx context.Context, v *ladder.Volume) error {
+		return (&job{Runner: r, locked: v, Result: Result{Subject: Subject{Volume: v.State.Volume}}}).dispose(ctx)
+	}
+	return r
 }
 
 // actor returns the node and the root that are to do a record's work: a holder of

@@ -11,7 +11,6 @@ import (
 
 	"github.com/berth-volumes/berth/pkg/manager/internal/errs"
 	"github.com/berth-volumes/berth/pkg/manager/internal/ladder"
-	"github.com/berth-volumes/berth/pkg/manager/internal/ownership"
 	"github.com/berth-volumes/berth/pkg/manager/internal/record"
 	"github.com/berth-volumes/berth/pkg/manager/internal/sched"
 	"github.com/berth-volumes/berth/pkg/manager/internal/store"
@@ -67,7 +66,7 @@ func (r *Runner) unfinished(ctx context.Context) (work map[string][]Subject, dam
 	}
 	work = map[string][]Subject{}
 	for _, v := range volumes {
-		if s := (&Subject{Volume: *v}); r.ours(s) && (len(s.Pending()) > 0 || v.Inline || len(v.Holds) > 0) {
+		if s := (&Subject{Volume: *v}); r.ours(s) && (len(s.Pending()) > 0 || v.Inline || len(v.Holds) > 0) || v.ScratchOf == r.Store.Self.Root {
 			work[v.Name] = nil
 		}
 	}
@@ -119,7 +118,7 @@ func (r *Runner) resume(ctx context.Context, name string, snapshots []Subject, a
 		o.Failed = err
 	}
 	// Only a person can remove the cause of some errors.
-	if err != nil && (errors.Is(err, volume.ErrUnavailable) || !errs.IsAny(err, volume.ErrNeedsRepair, volume.ErrUnsupported)) {
+	if err != nil && (store.OutOfReach(err) || !errs.IsAny(err, volume.ErrNeedsRepair, volume.ErrUnsupported)) {
 		r.Retries.Add(name)
 	}
 	return o, waiting
@@ -131,7 +130,7 @@ func (j *job) tidy(ctx context.Context, o *Outcome) error {
 	switch v := &j.Volume; {
 	case errors.Is(err, store.ErrNoVolume):
 		return j.locked.Clear(ctx)
-	case errors.Is(err, volume.ErrUnavailable): // which is reported once, and not for each volume
+	case store.OutOfReach(err): // which is reported once, and not for each volume
 		j.Retries.Add(wholeCatalog)
 		return nil
 	case err != nil || j.locked.State.OnLadder():
@@ -142,9 +141,9 @@ func (j *job) tidy(ctx context.Context, o *Outcome) error {
 			return err
 		}
 	}
-	if j.Volume.Inline && j.ours(&j.Subject) {
+	if j.Volume.Inline && j.ours(&j.Subject) || j.Volume.ScratchOf == j.Store.Self.Root && j.Volume.Phase != record.Deleting {
 		o.Busy = true
-		return errs.Ignore(j.dropRecord(ctx, false, ownership.CheckUnheld), volume.ErrInUse)
+		return j.dispose(ctx)
 	}
 	return nil
 }
@@ -154,12 +153,17 @@ func (j *job) resume(ctx context.Context, o *Outcome) (err error) {
 	if len(j.Pending()) > 0 {
 		err = j.reload(ctx)
 	}
+	// Nothing is done to contents that are half wiped or half repaired.
+	halted := slices.ContainsFunc(j.Pending(), func(work Work) bool { return work.Stalled || work.Manual })
 	for _, work := range j.Pending() {
 		if err != nil || !j.ours(&j.Subject) {
 			break
-		} else if o.Busy = true; !work.Stalled && !work.Manual && work.kind.pending(&j.Subject) {
+		} else if o.Busy = true; !halted && work.kind.pending(&j.Subject) {
 			err = j.drive(ctx, work.kind)
 		}
+	}
+	if errors.Is(err, volume.ErrInUse) { // it waits for an unmount, and is retried meanwhile
+		o.Stalled, err = err, nil
 	}
 	for _, work := range j.Pending() {
 		if j.ours(&j.Subject) && (work.Stalled || work.Manual) {

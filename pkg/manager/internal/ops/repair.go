@@ -45,7 +45,8 @@ func (repairing) step(ctx context.Context, j *job) error {
 	return j.onDevice(ctx, func(p *backend.Plugin, n *store.NodeState) error {
 		mark := func(ctx context.Context, what string, repairing bool) error {
 			return j.locked.UpdateHeld(ctx, what, func(v *record.Volume, _ *record.Hold) {
-				v.Repairing, v.Actor, v.Error = repairing, j.Store.Self, ""
+				v.Repairing = repairing
+				j.takeUp(v)
 			})
 		}
 		if err := j.Volume.CheckNotWiping(); err != nil {
@@ -70,6 +71,6 @@ func (repairing) step(ctx context.Context, j *job) error {
 
 func (repairing) abort(ctx context.Context, j *job) (string, error) {
 	return "the filesystem may be partly repaired, and is checked at its next mount", j.set(ctx, "repair-cancelled", func(v *record.Volume) {
-		v.Repairing, v.Error = false, ""
+		v.Repairing = false
 	})
 }

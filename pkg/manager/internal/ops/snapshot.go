@@ -76,13 +76,10 @@ func (o snapshotting) begin(ctx context.Context, j *job, request SnapshotRequest
 		Snapshot: volume.Snapshot{Source: v.Volume, Tags: tags}, Plugin: v.Plugin, Phase: record.Creating, Actor: j.Store.Self,
 		LocalTo: v.LocalTo, Defaults: v.Defaults, Behind: v.Behind, Fresh: v.Fresh, Created: time.Now(),
 	}
-	if len(request.Parameters) > 0 {
-		if !p.Info.SnapshotParameters {
-			return volume.Errorf(volume.ErrInvalid, "plugin %s takes no parameters for a snapshot: leave them out", p.Name)
-		} else if err := j.Store.RaiseFormat(ctx); err != nil {
-			return err
-		}
-		s.Parameters, s.Features = maps.Clone(request.Parameters), []record.Feature{record.SnapshotParameters}
+	if s.Parameters = maps.Clone(request.Parameters); len(s.Parameters) > 0 && !p.Info.SnapshotParameters {
+		return volume.Errorf(volume.ErrInvalid, "plugin %s takes no parameters for a snapshot: leave them out", p.Name)
+	} else if err := j.Store.Catalog.Admit(ctx, &s); err != nil {
+		return err
 	}
 	j.Snapshot, j.first = s, true
 	err = j.Store.Catalog.Save(ctx, "snapshot-creating", v.Name, store.PutNew(record.Snapshots+request.Name, s))

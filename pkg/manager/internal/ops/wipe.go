@@ -32,7 +32,8 @@ func (wiping) step(ctx context.Context, j *job) error {
 	return j.onDevice(ctx, func(p *backend.Plugin, n *store.NodeState) error {
 		before := j.Volume
 		err := j.locked.UpdateHeld(ctx, "wiping", func(v *record.Volume, _ *record.Hold) {
-			v.Contents, v.Actor, v.Error = record.Wiping, j.Store.Self, ""
+			v.Contents = record.Wiping
+			j.takeUp(v)
 		})
 		if err != nil {
 			return err
@@ -56,7 +57,7 @@ func (wiping) abort(ctx context.Context, j *job) (string, error) {
 	const left = "a wipe was cancelled, and may have erased any part of the contents"
 	return left, j.set(ctx, "wipe-cancelled", func(v *record.Volume) {
 		if v.Contents == record.Wiping {
-			v.Contents, v.Repair, v.Error = record.Formatted, left, ""
+			v.Contents, v.Repair = record.Formatted, left
 		}
 	})
 }

@@ -77,6 +77,9 @@ func (h *Holds) Acquire(ctx context.Context, p *backend.Plugin, id string, hold 
 			if err := v.CheckReady(); err != nil {
 				return err
 			}
+			if v.ScratchOf != "" && v.ScratchOf != self.Root {
+				return volume.NoEffect(volume.Errorf(volume.ErrConflict, "it is a scratch volume of node %s, and ends with its claims there: clone it to keep its data", v.Maker))
+			}
 			rivals = slices.DeleteFunc(h.Others(v), func(node string) bool {
 				return node != self.Node && canShare(v.Access, hold.ReadOnly, v.Holds[node].ReadOnly)
 			})

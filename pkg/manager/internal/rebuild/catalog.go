@@ -51,6 +51,9 @@ func (r *Rebuild) findOwn(ctx context.Context) error {
 		keys := append([]string{v.ID}, v.Aliases...)
 		// The old file may have lost its last commit, so no intent in it is trusted.
 		unfinished := v.CheckKnown() == nil && (v.Handle == "" || v.Discarded)
+		if unfinished && !has {
+			r.warnUnfinished("volume", v.Plugin, v.Tags)
+		}
 		if has && receipt.Volume == nil || unfinished || slices.ContainsFunc(keys, func(key string) bool { return taken[key] }) || shared(v.ID, &v.Handle) {
 			continue
 		} else if other := r.volumes[v.Name]; other != nil {
@@ -74,6 +77,9 @@ func (r *Rebuild) findOwn(ctx context.Context) error {
 		r.add(store.Insertion(v)...)
 	}
 	for _, s := range snapshots {
+		if _, has := receipts[s.Tags.Token]; !has && !s.Ready {
+			r.warnUnfinished("snapshot", s.Plugin, s.Tags)
+		}
 		if known := s.CheckKnown() == nil; r.snapshots[s.Tags.Name] == nil && (s.Ready || !known) && !shared(s.Tags.Token, &s.Handle) {
 			if r.relocate(&s.Source.Handle); known {
 				s.Phase, s.Actor, s.Error = record.Ready, r.Store.Self, ""
@@ -133,7 +139,10 @@ func (r *Rebuild) findTagged(ctx context.Context) (volumes []*record.Volume) {
 // then counts as formatted, so that it is never formatted again unless it is wiped.
 func (r *Rebuild) refresh(ctx context.Context, v *record.Volume) {
 	v.Phase, v.Actor, v.Error, v.FromClone, v.FromSnapshot = record.Ready, r.Store.Self, "", nil, nil
-	v.Tenure, v.Growing, v.Fresh, v.Repairing = "", false, false, false
+	v.Accepted, v.Discarded = false, false
+	if v.Tenure, v.Growing, v.Fresh, v.Repairing = "", false, false, false; v.ScratchOf != "" && r.Store.Cluster == nil {
+		v.ScratchOf = r.Store.Self.Root
+	}
 	if v.Contents != record.Wiping || r.stale {
 		v.Contents = record.Formatted
 	}

@@ -63,6 +63,8 @@ func (r *Rebuild) catchUp(ctx context.Context) error {
 	for id, v := range known {
 		if _, _, err := catalog.ByID(ctx, id); !errors.Is(err, store.ErrNoVolume) {
 			continue // any other error comes again below
+		} else if err := catalog.Admit(ctx, v); err != nil {
+			return err
 		} else if err := catalog.Save(ctx, "rebuilt", v.Name, store.Insertion(v)...); errors.Is(err, kv.ErrChanged) {
 			r.warn("%q was volume %s, but the catalog has that name or that storage for another: import it under a new name", v.Handle, v.Name)
 		} else if err != nil {
@@ -75,6 +77,11 @@ func (r *Rebuild) catchUp(ctx context.Context) error {
 	volumes, _, err := catalog.Volumes(ctx)
 	for _, was := range volumes {
 		if err != nil || was.CheckKnown() != nil {
+			continue
+		}
+		if was.Phase == record.Creating && was.Actor.Root == r.Store.Self.Root && known[was.ID] == nil {
+			r.warnUnfinished("volume", was.Plugin, was.Tags)
+			err = catalog.Remove(ctx, was.ID, false, nil)
 			continue
 		}
 		_, err = catalog.Set(ctx, "rebuilt", was.ID, func(v *record.Volume) {
@@ -95,10 +102,14 @@ func (r *Rebuild) catchUp(ctx context.Context) error {
 			}
 		})
 	}
-	return cmp.Or(err, r.changeSnapshots(ctx, func(s *record.Snapshot) {
-		if s.Actor.Root == r.Store.Self.Root && s.Phase != record.Ready {
+	return cmp.Or(err, r.changeSnapshots(ctx, func(s *record.Snapshot) error {
+		if s.Actor.Root == r.Store.Self.Root && s.Phase == record.Creating {
+			r.warnUnfinished("snapshot", s.Plugin, s.Tags)
+			return store.ErrRemove
+		} else if s.Actor.Root == r.Store.Self.Root && s.Phase == record.Deleting {
 			s.Error, s.Attempts = cause, record.Attempts{Stalled: true}
 		}
+		return nil
 	}))
 }
 
@@ -110,19 +121,20 @@ func (r *Rebuild) relocateInCluster(ctx context.Context) error {
 			_, err = r.Store.Catalog.Set(ctx, "rebuilt", v.ID, func(v *record.Volume) { r.refresh(ctx, v) })
 		}
 	}
-	return cmp.Or(err, r.changeSnapshots(ctx, func(s *record.Snapshot) {
+	return cmp.Or(err, r.changeSnapshots(ctx, func(s *record.Snapshot) error {
 		if s.LocalTo == r.Store.Self.Node {
 			r.relocate(&s.Handle)
 			r.relocate(&s.Source.Handle)
 		}
+		return nil
 	}))
 }
 
-func (r *Rebuild) changeSnapshots(ctx context.Context, change func(*record.Snapshot)) error {
+func (r *Rebuild) changeSnapshots(ctx context.Context, change func(*record.Snapshot) error) error {
 	snapshots, _, err := r.Store.Catalog.Snapshots(ctx)
 	for _, was := range snapshots {
 		if err == nil && was.CheckKnown() == nil {
-			_, err = r.Store.Catalog.UpdateSnapshot(ctx, "rebuilt", was, func(s *record.Snapshot) error { change(s); return nil })
+			_, err = r.Store.Catalog.UpdateSnapshot(ctx, "rebuilt", was, change)
 		}
 	}
 	return err

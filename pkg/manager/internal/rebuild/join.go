@@ -35,7 +35,7 @@ func Join(ctx context.Context, s *store.Store, uses *ownership.Uses) (Result, er
 	if err == nil && len(plan.clashes) > 0 {
 		err = volume.Errorf(volume.ErrConflict, "nothing was moved, as the cluster already has %s: on one side, forget each and import it under another name (here, without the cluster key)", errs.List(plan.clashes))
 	} else if err == nil && plan.features {
-		err = s.RaiseFormat(ctx)
+		err = s.RaiseFormat(ctx, s.Catalog.Table)
 	}
 	if err != nil {
 		return Result{}, err

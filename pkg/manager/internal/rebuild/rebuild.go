@@ -93,6 +93,11 @@ func (r *Rebuild) warn(format string, args ...any) {
 	r.Warnings = append(r.Warnings, volume.Errorf(volume.ErrNeedsRepair, format, args...))
 }
 
+// warnUnfinished names what is dropped because its record cannot say whether it is whole.
+func (r *Rebuild) warnUnfinished(kind, plugin string, tags volume.Tags) {
+	r.warn("%s %s was on record as unfinished: plugin %s may have it, whole or in part, under that name or the token %s, and it is left as it is", kind, tags.Name, plugin, tags.Token)
+}
+
 func (r *Rebuild) add(changes ...kv.Change) {
 	for _, change := range changes {
 		r.entries = append(r.entries, kv.Entry{Key: change.Key, Value: change.Value})

@@ -36,10 +36,16 @@ type Volume struct {
 	// LocalTo is the only node that can reach the volume, if there is one.
 	LocalTo string `json:"local_to,omitempty"`
 	// Aliases are the keys that reserve the volume's handle and identity.
-	Aliases  []string      `json:"aliases,omitempty"`
-	Request  Request       `json:"request,omitzero"`
-	Defaults ClaimDefaults `json:"defaults,omitzero"`
-	Created  time.Time     `json:"created"`
+	Aliases  []string          `json:"aliases,omitempty"`
+	Request  Request           `json:"request,omitzero"`
+	Defaults ClaimDefaults     `json:"defaults,omitzero"`
+	Created  time.Time         `json:"created"`
+	Labels   map[string]string `json:"labels,omitempty"`
+	// ScratchOf is the only root that may claim the volume, and destroys it after its last claim.
+	ScratchOf string `json:"scratch_of,omitempty"`
+	// SizeNotEnforced and Ephemeral are what the plugin said of itself, for display.
+	SizeNotEnforced bool `json:"size_not_enforced,omitempty"`
+	Ephemeral       bool `json:"ephemeral,omitempty"`
 	// Maker is the node that made the record, and LastHolder the last to hold the volume.
 	Maker      string `json:"maker,omitempty"`
 	LastHolder string `json:"last_holder,omitempty"`
@@ -51,6 +57,8 @@ type Volume struct {
 	// Accepted says that the backend goes on with the creation by itself, and
 	// that a copy no longer depends on its source.
 	Accepted bool `json:"accepted,omitempty"`
+	// Copies has the ids of the accepted clones of this volume, some of which may have finished.
+	Copies []string `json:"copies,omitempty"`
 	// Discarded says that the volume being deleted was never ready.
 	Discarded bool `json:"discarded,omitempty"`
 
@@ -114,16 +122,18 @@ const (
 
 // Request is the call that made a record, before its class was applied.
 type Request struct {
-	Class         string        `json:"class,omitempty"`
-	Plugin        string        `json:"plugin,omitempty"`
-	Size          int64         `json:"size,omitempty"`
-	Spec          volume.Spec   `json:"spec,omitzero"`
-	Defaults      ClaimDefaults `json:"defaults,omitzero"`
-	FromSnapshot  string        `json:"from_snapshot,omitempty"`
-	Clone         string        `json:"clone,omitempty"`
-	Handle        string        `json:"handle,omitempty"`
-	Own           bool          `json:"own,omitempty"`
-	FormatIfBlank bool          `json:"format_if_blank,omitempty"`
+	Class         string            `json:"class,omitempty"`
+	Plugin        string            `json:"plugin,omitempty"`
+	Size          int64             `json:"size,omitempty"`
+	Spec          volume.Spec       `json:"spec,omitzero"`
+	Defaults      ClaimDefaults     `json:"defaults,omitzero"`
+	FromSnapshot  string            `json:"from_snapshot,omitempty"`
+	Clone         string            `json:"clone,omitempty"`
+	Handle        string            `json:"handle,omitempty"`
+	Own           bool              `json:"own,omitempty"`
+	FormatIfBlank bool              `json:"format_if_blank,omitempty"`
+	Labels        map[string]string `json:"labels,omitempty"`
+	Scratch       bool              `json:"scratch,omitempty"`
 }
 
 // ClaimDefaults apply to the claims that do not say otherwise.
@@ -162,7 +172,7 @@ type Snapshot struct {
 	Behind   bool          `json:"behind,omitempty"`
 	Fresh    bool          `json:"fresh,omitempty"`
 	Created  time.Time     `json:"created"`
-	// Parameters need the feature [SnapshotParameters].
+	// Parameters go with every repeat of the call.
 	Parameters map[string]string `json:"parameters,omitempty"`
 	Error      string            `json:"error,omitempty"`
 	Attempts   Attempts          `json:"attempts,omitzero"`
@@ -241,6 +251,9 @@ func (v *Volume) Learn(found volume.Volume, root string) {
 	v.Handle, v.Identity, v.Size, v.Context, v.Topology = found.Handle, found.Identity, found.Size, found.Context, found.Topology
 	v.Aliases = AliasKeys(v.Plugin, v.LocalTo != "", root, found)
 }
+
+// Temporary reports whether the record goes with the volume's last claim.
+func (v *Volume) Temporary() bool { return v.Inline || v.ScratchOf != "" }
 
 // CheckReady refuses a volume that is being made or removed.
 func (v *Volume) CheckReady() error {

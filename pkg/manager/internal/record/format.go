@@ -35,10 +35,37 @@ func CheckVersion(what string, version int) error {
 // Feature names something that a release must understand to act on a record.
 type Feature string
 
-// SnapshotParameters must be sent in every repeat of a snapshot's call.
-const SnapshotParameters Feature = "snapshot-parameters"
+// The features. Each stands for fields that the first release would drop or ignore.
+const (
+	SnapshotParameters Feature = "snapshot-parameters"
+	Labels             Feature = "labels"
+	Scratch            Feature = "scratch"
+	MountFlags         Feature = "mount-flags"
+)
 
-var features = []Feature{SnapshotParameters}
+var features = []Feature{SnapshotParameters, Labels, Scratch, MountFlags}
+
+// need lists the features that are used, and reports whether there are any.
+func (e *Extensible) need(used map[Feature]bool) bool {
+	e.Features = slices.DeleteFunc(slices.Clone(features), func(feature Feature) bool { return !used[feature] })
+	return len(e.Features) > 0
+}
+
+// NoteFeatures lists in the record the features that it uses. If there are any, its
+// store must be at format [Newest] before it is written.
+func (v *Volume) NoteFeatures() bool {
+	return v.need(map[Feature]bool{Labels: len(v.Labels) > 0, Scratch: v.ScratchOf != ""})
+}
+
+// NoteFeatures is as [Volume.NoteFeatures].
+func (s *Snapshot) NoteFeatures() bool {
+	return s.need(map[Feature]bool{SnapshotParameters: len(s.Parameters) > 0})
+}
+
+// NoteFeatures is as [Volume.NoteFeatures].
+func (c *Claim) NoteFeatures() bool {
+	return c.need(map[Feature]bool{MountFlags: c.Spec.NoExec || c.Spec.NoSuid || c.Spec.NoDev})
+}
 
 // Extensible is embedded in the records that a later release may add to.
 type Extensible struct {

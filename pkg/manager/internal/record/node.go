@@ -31,6 +31,9 @@ type Node struct {
 	Top     Rung `json:"top"`
 	Sure    Rung `json:"sure"`
 	Undoing bool `json:"undoing,omitempty"`
+	// Taken lists the rungs up to Top that the plugin had a step for, so that one
+	// whose undo it has lost since is not skipped.
+	Taken []Rung `json:"taken,omitempty"`
 	// Step is the plugin call last begun and not finished.
 	Step  string    `json:"step,omitempty"`
 	Since time.Time `json:"since,omitzero"`

@@ -65,6 +65,14 @@ func Insertion(v *record.Volume) []kv.Change {
 	return changes
 }
 
+// Admit has a record list the features that it uses, and raises the format if need be.
+func (c *Catalog) Admit(ctx context.Context, r interface{ NoteFeatures() bool }) error {
+	if !r.NoteFeatures() {
+		return nil
+	}
+	return c.store.RaiseFormat(ctx, c.Table)
+}
+
 // CheckAliases fails with ErrAliased if a record has reserved one of the keys.
 func (c *Catalog) CheckAliases(ctx context.Context, handle string, aliases ...string) error {
 	for _, alias := range aliases {
@@ -92,6 +100,8 @@ func (c *Catalog) Update(ctx context.Context, what, id string, change func(*reco
 			v.Aliases, changes = nil, append(changes, kv.Delete(record.Names+v.Name))
 		} else if err != nil {
 			return nil, err
+		} else if err := c.admitNew(ctx, v); err != nil {
+			return nil, err
 		} else if stored = record.Encode(key, v); bytes.Equal(stored, old) {
 			return v, nil
 		}
@@ -112,6 +122,15 @@ func (c *Catalog) Update(ctx context.Context, what, id string, change func(*reco
 		}
 	}
 	return nil, ctx.Err()
+}
+
+// admitNew is Admit for a stored record, whose features have raised the format if it had any.
+func (c *Catalog) admitNew(ctx context.Context, v *record.Volume) error {
+	if len(v.Features) > 0 {
+		v.NoteFeatures()
+		return nil
+	}
+	return c.Admit(ctx, v)
 }
 
 // Set is Update for a change that cannot be refused.

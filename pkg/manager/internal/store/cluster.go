@@ -32,8 +32,11 @@ type Cluster struct {
 	commits atomic.Uint64
 }
 
-// errOlder is unavailable too, as mounted volumes go on working without the catalog.
-var errOlder = volume.Errorf(errors.Join(volume.ErrNeedsRepair, volume.ErrUnavailable),
+// OutOfReach reports whether an error says that the catalog cannot be used for now.
+// Mounted volumes go on working without it.
+func OutOfReach(err error) bool { return errs.IsAny(err, volume.ErrUnavailable, errOlder) }
+
+var errOlder = volume.Errorf(volume.ErrNeedsRepair,
 	"etcd has lost changes that this node made, as if it was restored from a backup: stop any agent here and %v", volume.DoRebuild.Here())
 
 func count(n uint64) []byte { return fmt.Appendf(nil, "%016x", n) }

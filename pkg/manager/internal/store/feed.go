@@ -36,7 +36,7 @@ func (f *Feed) Follow(ctx context.Context, keys ...string) iter.Seq[struct{}] {
 		defer cancel()
 		changed := make(chan struct{}, 1)
 		for _, key := range keys {
-			go f.watch(ctx, key, func(string) {
+			go f.Watch(ctx, key, func(string) {
 				select {
 				case changed <- struct{}{}:
 				default:
@@ -56,12 +56,14 @@ func (f *Feed) Follow(ctx context.Context, keys ...string) iter.Seq[struct{}] {
 	}
 }
 
-func (f *Feed) watch(ctx context.Context, key string, changed func(string)) {
-	for again := true; again; again = f.workers.Sleep(ctx, time.Second) {
+// Watch calls changed with each of the cluster's keys under a prefix that changes,
+// and with "" whenever it may have missed one, until ctx ends.
+func (f *Feed) Watch(ctx context.Context, prefix string, changed func(key string)) {
+	for again := f.cluster != nil; again; again = f.workers.Sleep(ctx, time.Second) {
 		// A host's wrapper around the cluster hides Watch, and counts as one that fails.
 		if watcher, ok := f.cluster.(kv.Watcher); ok {
-			_ = watcher.Watch(ctx, key, changed) // the follower's own read names the cause
+			_ = watcher.Watch(ctx, prefix, changed) // the follower's own read names the cause
 		}
-		changed(key)
+		changed("")
 	}
 }

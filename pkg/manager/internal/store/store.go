@@ -200,10 +200,10 @@ func (s *Store) Replace(entries []kv.Entry, version int, generation uint64) erro
 	return err
 }
 
-// RaiseFormat takes the catalog's store to the newest format, which the first
-// release refuses. It must come before a record that lists a feature.
-func (s *Store) RaiseFormat(ctx context.Context) error {
-	old, err := s.Catalog.Get(ctx, record.FormatKey)
+// RaiseFormat takes a table's store to the newest format, which the first release
+// refuses. It must come before a record that lists a feature.
+func (s *Store) RaiseFormat(ctx context.Context, table *Table) error {
+	old, err := table.Get(ctx, record.FormatKey)
 	if err != nil {
 		return err
 	}
@@ -211,7 +211,7 @@ func (s *Store) RaiseFormat(ctx context.Context) error {
 	if err != nil || format.Version >= record.Newest {
 		return err
 	}
-	if s.Cluster != nil {
+	if table != s.Local {
 		err = s.Cluster.checkMembersFollow(ctx)
 	} else { // the identity still tells if the state file is lost
 		err = s.changeIdentity(func(identity *rootdir.Identity) { identity.Version = record.Newest })
@@ -220,9 +220,9 @@ func (s *Store) RaiseFormat(ctx context.Context) error {
 		return err
 	}
 	format.Version = record.Newest
-	err = s.Catalog.Save(ctx, "format-raised", "", kv.Swap(record.FormatKey, old, record.Encode(record.FormatKey, format)))
+	err = table.Save(ctx, "format-raised", "", kv.Swap(record.FormatKey, old, record.Encode(record.FormatKey, format)))
 	if errors.Is(err, kv.ErrChanged) {
-		return s.RaiseFormat(ctx)
+		return s.RaiseFormat(ctx, table)
 	}
 	return err
 }
