@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"slices"
 
+	"github.com/berth-volumes/berth/pkg/internal/advice"
 	"github.com/berth-volumes/berth/pkg/manager"
 	"github.com/berth-volumes/berth/pkg/server/internal/httpio"
 	"github.com/berth-volumes/berth/pkg/volume"
@@ -20,9 +21,12 @@ func (s *server) register(w http.ResponseWriter, r *http.Request) (writeReply, e
 	return s.addVolumes(w, r, s.adopt)
 }
 
+// addFunc adds one volume. Have is the volume that has its name, or zero.
+type addFunc func(ctx context.Context, spec volumeSpec, options manager.Options, have manager.Volume) (manager.Volume, error)
+
 // addVolumes checks every volume of the request, then adds them in order and
 // stops at the first failure.
-func (s *server) addVolumes(w http.ResponseWriter, r *http.Request, add func(context.Context, volumeSpec, manager.Options) (manager.Volume, error)) (writeReply, error) {
+func (s *server) addVolumes(w http.ResponseWriter, r *http.Request, add addFunc) (writeReply, error) {
 	var request volumesRequest
 	var reply writeReply
 	if err := httpio.Decode(w, r, &request); err != nil {
@@ -47,10 +51,14 @@ func (s *server) addVolumes(w http.ResponseWriter, r *http.Request, add func(con
 	for i, spec := range request.Volumes {
 		v, err := s.add(r.Context(), nameOf(spec.ID), spec.Secrets, func(refs volume.SecretRefs) (manager.Volume, error) {
 			options[i].Secrets = refs
-			return add(r.Context(), spec, options[i])
+			have, _ := s.volume(r.Context(), spec.ID) // the call that follows meets any failure too
+			return add(r.Context(), spec, options[i], have)
 		})
 		if err != nil {
 			return reply, err
+		}
+		for _, warning := range v.Warnings {
+			reply.Warnings += fmt.Sprintf("volume %s: %s\n", spec.ID, volume.Reword(warning, v.Remedies, advice.Command))
 		}
 		if most := spec.RequestedCapacityMax; most > 0 && v.Size > most {
 			reply.Warnings += fmt.Sprintf("volume %s has %d bytes, which is more than capacity_max\n", spec.ID, v.Size)
@@ -61,12 +69,13 @@ func (s *server) addVolumes(w http.ResponseWriter, r *http.Request, add func(con
 	return reply, nil
 }
 
-func (s *server) provision(ctx context.Context, spec volumeSpec, options manager.Options) (manager.Volume, error) {
+func (s *server) provision(ctx context.Context, spec volumeSpec, options manager.Options, have manager.Volume) (manager.Volume, error) {
 	request := manager.ProvisionRequest{
-		Name:    nameOf(spec.ID),
-		Plugin:  spec.PluginID,
-		Size:    cmp.Or(spec.RequestedCapacityMin, spec.RequestedCapacityMax),
-		Options: options,
+		Name:         nameOf(spec.ID),
+		Plugin:       spec.PluginID,
+		Size:         cmp.Or(spec.RequestedCapacityMin, spec.RequestedCapacityMax),
+		Options:      options,
+		FromSnapshot: spec.SnapshotID,
 		// Under Nomad, creating a deregistered volume again finds its data.
 		CheckBackend: true,
 	}
@@ -74,7 +83,7 @@ func (s *server) provision(ctx context.Context, spec volumeSpec, options manager
 	if err == nil && spec.CloneID != "" {
 		request.Clone, err = s.volumeName(ctx, spec.PluginID, spec.CloneID)
 	}
-	if err == nil && spec.SnapshotID != "" {
+	if err == nil && spec.SnapshotID != "" && spec.SnapshotID != have.FromSnapshot { // whose snapshot may be gone
 		var snapshot manager.Snapshot
 		snapshot, err = s.snapshot(ctx, spec.PluginID, spec.SnapshotID)
 		request.FromSnapshot = snapshot.Name
@@ -82,7 +91,7 @@ func (s *server) provision(ctx context.Context, spec volumeSpec, options manager
 	if err != nil {
 		return manager.Volume{}, err
 	}
-	return s.m.Provision(ctx, request)
+	return s.createOrAmend(ctx, spec, request, have)
 }
 
 // checkPlace refuses a required topology that this node is not in, for a volume
@@ -104,7 +113,7 @@ func (s *server) checkPlace(ctx context.Context, spec volumeSpec) error {
 
 // adopt imports a volume without owning it. As under Nomad, a blank one gets a
 // filesystem when it is first used.
-func (s *server) adopt(ctx context.Context, spec volumeSpec, options manager.Options) (manager.Volume, error) {
+func (s *server) adopt(ctx context.Context, spec volumeSpec, options manager.Options, have manager.Volume) (manager.Volume, error) {
 	if spec.ExternalID == "" {
 		return manager.Volume{}, spec.refuse("external_id is required: give the volume's handle at its backend, or create the volume")
 	}
@@ -124,5 +133,5 @@ func (s *server) adopt(ctx context.Context, spec volumeSpec, options manager.Opt
 	for _, place := range places {
 		request.Topology = append(request.Topology, place.Segments)
 	}
-	return s.m.Import(ctx, request)
+	return s.registerOrAmend(ctx, spec, request, have)
 }

@@ -103,6 +103,25 @@ func TestCreateMakesNoBlankTwin(t *testing.T) {
 	}
 }
 
+func TestRegisterAgainUpdates(t *testing.T) {
+	f := start(t)
+	register := func(status int, fields string) {
+		t.Helper()
+		f.want(status, "PUT", "volumes", `{"Volumes": [{"ID": "db[0]", "ExternalID": "old", `+fields+`}]}`)
+	}
+	register(200, `"Context": {"host": "a", "share": "x"}`)
+	register(200, `"Context": {"host": "b"}`)
+	register(200, `"AccessMode": "single-node-reader-only", "Secrets": {"password": "hunter1"}`)
+	register(409, `"Parameters": {"pool": "ssd"}`)
+	f.wantStore(map[string]string{"nomad.volumes/db.alloc-0": "hunter1"})
+	got := f.send("GET", "volume/csi/db%5B0%5D", "").Body.String()
+	for _, want := range []string{`"ID":"db[0]"`, `"Context":{"host":"b","share":"x"}`, `"AccessMode":"single-node-reader-only"`} {
+		if !strings.Contains(got, want) {
+			t.Errorf("%s is missing from %s", want, got)
+		}
+	}
+}
+
 func TestDeleteDoesNotGuessBetweenAnIDAndAnExternalID(t *testing.T) {
 	f := start(t)
 	f.want(200, "PUT", "volumes", `{"Volumes": [{"ID": "db", "ExternalID": "old"}]}`)

@@ -79,7 +79,7 @@ func (f fixture) wantStore(want map[string]string) {
 func TestOnlyATrueRepeatReplacesASecret(t *testing.T) {
 	f := start(t)
 	f.create(200, "hunter1", 1)
-	f.create(409, "hunter2", 2)
+	f.create(501, "hunter2", 2) // the plugin cannot grow it
 	f.want(409, "PUT", "volumes", `{"Volumes": [{"ID": "db", "ExternalID": "old", "Secrets": {"password": "hunter2"}}]}`)
 	f.wantStore(map[string]string{dbSecret: "hunter1"})
 	f.create(200, "hunter3", 1)
@@ -140,7 +140,8 @@ func TestRacingCreatesKeepTheWinnersSecret(t *testing.T) {
 	for i := range int64(cap(won)) {
 		group.Go(func() {
 			password := fmt.Sprint("hunter", i)
-			if f.send("PUT", "volume/csi/db/create", db(password, i+1)).Code == http.StatusOK {
+			rival := fmt.Sprintf(`{"Volumes": [{"ID": "db", "RequestedCapacityMin": 1073741824, "Parameters": {"n": "%d"}, "Secrets": {"password": %q}}]}`, i, password)
+			if f.send("PUT", "volume/csi/db/create", rival).Code == http.StatusOK {
 				won <- password
 			}
 		})

@@ -38,9 +38,6 @@ func (s *server) createSnapshot(ctx context.Context, spec snapshotSpec) (snapsho
 	if spec.SourceVolumeID == "" {
 		return snapshotInfo{}, volume.Errorf(volume.ErrInvalid, "a snapshot needs a SourceVolumeID")
 	}
-	if len(spec.Parameters) > 0 {
-		return snapshotInfo{}, volume.Errorf(volume.ErrInvalid, "a snapshot takes no parameters: leave them out")
-	}
 	source, err := s.volume(ctx, spec.SourceVolumeID)
 	if err != nil {
 		return snapshotInfo{}, err
@@ -51,7 +48,7 @@ func (s *server) createSnapshot(ctx context.Context, spec snapshotSpec) (snapsho
 	if spec.Name == "" {
 		spec.Name = fmt.Sprintf("%.200s-%s", source.Name, s.clock.Now().UTC().Format("20060102-150405.000"))
 	}
-	made, err := s.m.CreateSnapshot(ctx, manager.CreateSnapshotRequest{Volume: source.Name, Name: spec.Name})
+	made, err := s.m.CreateSnapshot(ctx, manager.CreateSnapshotRequest{Volume: source.Name, Name: spec.Name, Parameters: spec.Parameters})
 	return describeSnapshot(made, source), err
 }
 

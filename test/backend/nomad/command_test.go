@@ -9,8 +9,11 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
+
+	"github.com/moby/sys/mountinfo"
 
 	"github.com/berth-volumes/berth/pkg/manager"
 	"github.com/berth-volumes/berth/test/internal/agentproc"
@@ -115,6 +118,53 @@ func TestCommandTakesPerAllocIDs(t *testing.T) {
 	if left := c.run("volume status -type csi"); !strings.Contains(left, "queue[10]") || strings.Count(left, " loop ") != 1 {
 		t.Errorf("want only queue[10] in %q", left)
 	}
+}
+
+func TestCommandGrowsByCreatingAgain(t *testing.T) {
+	c := newCommand(t, agentproc.New(t, ""))
+	c.run("volume create " + c.spec("db", `capacity_min = "16MiB"`))
+	berthcmd.PutData(t, c.mount("db"), "kept")
+	c.run("volume snapshot create db monday")
+	c.refused("parameter", "volume snapshot create -parameter a=b db tuesday")
+	c.unmount()
+	for _, size := range []string{"64MiB", "64MiB", "16MiB"} { // it never shrinks
+		c.run("volume create " + c.spec("db", fmt.Sprintf("capacity_min = %q", size)))
+		berthcmd.WantText(t, c.run("volume status db"), "Capacity = 64 MiB")
+		path := c.mount("db")
+		berthcmd.WantData(t, path, "kept")
+		var fs syscall.Statfs_t
+		if err := syscall.Statfs(path, &fs); err != nil || int64(fs.Blocks)*fs.Bsize < 48<<20 {
+			t.Errorf("the filesystem has %d blocks of %d bytes (%v)", fs.Blocks, fs.Bsize, err)
+		}
+	}
+	c.refused("409", "volume create "+c.spec("db", `capacity_max = "32MiB"`))
+	c.refused("409", "volume create "+c.spec("db", "capacity_min = \"1GiB\"\nmount_options { fs_type = \"xfs\" }"))
+	c.refused("409", "volume create "+c.spec("db", "capacity_min = \"1GiB\"\nsnapshot_id = \"monday\""))
+
+	c.run("volume create " + c.spec("copy", `snapshot_id = "monday"`))
+	c.run("volume snapshot delete loop monday")
+	c.run("volume create " + c.spec("copy", "capacity_min = \"32MiB\"\nsnapshot_id = \"monday\""))
+	berthcmd.WantText(t, c.run("volume status copy"), "Capacity = 32 MiB")
+}
+
+func TestCommandUpdatesByRegisteringAgain(t *testing.T) {
+	c := newCommand(t, agentproc.New(t, ""))
+	register := func(image, flags string) string {
+		return "volume register " + c.spec("old", fmt.Sprintf("external_id = %q\nmount_options { mount_flags = [%s] }", image, flags))
+	}
+	image := c.agent.Image("old.img")
+	for _, flags := range []string{`"noatime"`, ``, `"noatime"`} {
+		c.run(register(image, flags))
+		mounts, err := mountinfo.GetMounts(mountinfo.SingleEntryFilter(c.mount("old")))
+		check(t, err)
+		if got := mounts[0].Options; strings.Contains(got, "noatime") != (flags != "") {
+			t.Errorf("with the flags [%s] it is mounted %s", flags, got)
+		}
+		c.run(register(image, flags))
+		c.refused("409", register(image, `"nodev"`))
+		c.unmount()
+	}
+	c.refused("409", register(c.agent.Image("other.img"), `"noatime"`))
 }
 
 func TestCommandDetachesADeadNode(t *testing.T) {
