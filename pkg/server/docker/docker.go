@@ -51,7 +51,7 @@ type driver struct {
 // Work outlasts the request that began it. While engines have claims, the driver
 // also looks for those that a crashed Docker left. Closing m ends both.
 //
-// The protocol has no place for warnings, so they go to the server's ErrorLog.
+// The protocol has no place for warnings, which are only in the manager's log.
 func New(m *manager.Manager) http.Handler { return newHandler(m, clock.RealClock{}, liveProcesses{}) }
 
 func newHandler(m *manager.Manager, timers clock.WithDelayedExecution, node processes) http.Handler {
@@ -75,16 +75,6 @@ func newHandler(m *manager.Manager, timers clock.WithDelayedExecution, node proc
 func (d *driver) lock(name string) (unlock func()) {
 	d.turns.Lock(name)
 	return func() { _ = d.turns.Unlock(name) } // fails only for a name that is not locked
-}
-
-// warn logs the manager's warnings about a volume, if the request's server has a log.
-func warn(ctx context.Context, name string, warnings ...string) {
-	server, _ := ctx.Value(http.ServerContextKey).(*http.Server)
-	for _, warning := range warnings {
-		if warning != "" && server != nil && server.ErrorLog != nil {
-			server.ErrorLog.Printf("volume %s: %s", name, warning)
-		}
-	}
 }
 
 type call func(context.Context, request) (reply, error)

@@ -74,7 +74,6 @@ func (d *driver) addMount(ctx context.Context, req request) (path string, err er
 		return "", err
 	}
 	first, err := d.m.SetUp(ctx, claim) // if it exists, this proves that it is still mounted
-	warn(ctx, req.Name, first.Warning)
 	if err == nil && count > 0 {
 		claim.Name = claimName(count + 1)
 		_, err = d.m.SetUp(ctx, claim)

@@ -135,7 +135,7 @@ func lastMount(first manager.Claim, claims []manager.Claim) (last time.Time) {
 // ownMounts returns where Berth has mounted the volume for itself and for
 // engines. If it cannot tell, those mounts pass for users, which is safe.
 func (s *sweeper) ownMounts(ctx context.Context, name string) (paths []string) {
-	v, _ := s.m.Get(ctx, manager.GetRequest{Volume: name})
+	v, _ := s.m.Get(ctx, manager.GetRequest{Volume: name, Local: true})
 	if v.GlobalPath != "" {
 		paths = append(paths, v.GlobalPath)
 	}

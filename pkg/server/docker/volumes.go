@@ -69,7 +69,7 @@ func (d *driver) remove(ctx context.Context, req request) (reply, error) {
 		err = nil
 	case err != nil:
 	case v.Owned, v.State == manager.StateDamaged: // a damaged record is not dropped unseen
-		_, err = d.m.Delete(ctx, manager.DeleteRequest{Volume: req.Name})
+		_, err = d.m.Delete(ctx, manager.DeleteRequest{Volume: req.Name, OnlyIfOurs: true})
 	default:
 		_, err = d.m.Forget(ctx, manager.ForgetRequest{Volume: req.Name})
 	}

@@ -49,6 +49,7 @@ func TestDocker(t *testing.T) {
 		n.want(n.show("fresh").Class, "small")
 		n.do("volume", "rm", "fresh")
 	})
+	n.step("warnings are logged", node.warning)
 	n.step("compose", node.compose)
 	n.step("crash of the daemon", node.daemonCrash)
 }
@@ -176,6 +177,17 @@ func (n node) noTwin() {
 	n.refused("berth import lost", "volume", "create", "--driver=berth", "lost")
 	n.do("volume", "create", "--driver=berth", "-o", "class=legacy", "lost")
 	n.want(n.show("lost").Handle, handle)
+}
+
+// warning adopts a volume through a class that lacks the sub-path of its data.
+func (n node) warning() {
+	n.do("volume", "create", "--driver=berth", "-o", "sub-path=pgdata", "moved")
+	n.run("moved", "echo rows >/data/file")
+	n.wantState("moved", manager.StateCreated)
+	_, err := n.agent.Forget(n.t.Context(), manager.ForgetRequest{Volume: "moved"})
+	check(n.t, err)
+	n.do("volume", "create", "--driver=berth", "-o", "class=legacy", "-o", "sub-path=data", "moved")
+	n.agent.AwaitLog(`it was made with the sub-path`)
 }
 
 func (n node) compose() {

@@ -134,3 +134,20 @@ func TestPodmanInOutages(t *testing.T) {
 	c.do("volume", "create", "--driver=berth", "db")
 	c.wantNoTwins("db")
 }
+
+func TestPruneSparesAnotherNodesVolume(t *testing.T) {
+	c := newCluster(t, startPodman)
+	c.fillOnPeer("theirs")
+	c.fillOnPeer("used")
+	for _, name := range []string{"theirs", "used", "made"} {
+		c.do("volume", "create", "--driver=berth", name)
+	}
+	c.wantNoTwins("used")
+
+	c.refused("neither made it nor used it last", "volume", "prune", "--force")
+	left, err := c.peer.List(t.Context(), manager.ListRequest{})
+	if err != nil || len(left.Volumes) != 1 {
+		t.Errorf("want only the peer's volume, got %+v (%v)", left.Volumes, err)
+	}
+	c.wantNoTwins("theirs")
+}
