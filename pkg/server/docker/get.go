@@ -101,7 +101,4 @@ func (u *unchecked) has(name string) bool {
 	return found
 }
 
-func (u *unchecked) drop(name string) (had bool) {
-	_, had = u.names.LoadAndDelete(name)
-	return had
-}
+func (u *unchecked) drop(name string) { u.names.Delete(name) }

@@ -46,8 +46,9 @@ func (d *driver) mount(caller context.Context, req request) (reply, error) {
 	if (errors.Is(err, volume.ErrConflict) || errors.Is(err, volume.ErrInUse)) && d.sweeper.release(ctx, req.Name) {
 		path, err = d.addMount(ctx, req)
 	}
-	if d.unchecked.drop(req.Name) && errors.Is(err, volume.ErrNotFound) {
+	if d.unchecked.has(req.Name) && errors.Is(err, volume.ErrNotFound) {
 		if _, lookErr := d.lookUp(ctx, req.Name); errors.Is(lookErr, volume.ErrNotFound) {
+			d.unchecked.drop(req.Name)
 			err = neverMade(req.Name)
 		}
 	}

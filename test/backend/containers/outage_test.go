@@ -96,7 +96,10 @@ func TestDockerInOutages(t *testing.T) {
 			t.Error(err)
 		}
 	})
-	others.Go(func() { _, _ = c.try("volume", "create", "--driver=berth", "new") }) // which Docker reports as done
+	others.Go(func() {
+		_, _ = c.try("volume", "create", "--driver=berth", "new") // which Docker reports as done
+		c.refused("etcd", c.runArgs("new", "true")...)
+	})
 	c.allRefused("etcd", c.runArgs("known", "true"), c.runArgs("unseen", "true"))
 	others.Wait()
 	c.startEtcd()
