@@ -67,6 +67,18 @@ func TestBackendTextIsEscaped(t *testing.T) {
 	}
 }
 
+func TestWarningNamesACommand(t *testing.T) {
+	var stdout, stderr bytes.Buffer
+	status := create(t, func(ctx context.Context) (volume.Volume, error) {
+		volume.Warn(ctx, fmt.Sprint("cannot list the volumes: ", volume.DoRepair.On("db")))
+		return volume.Volume{Handle: "h"}, nil
+	}, &stdout, &stderr, "-o", "json")
+	const want = "cannot list the volumes: run `berth repair db`"
+	if status != 0 || stderr.String() != "berth: warning: "+want+"\n" || !strings.Contains(stdout.String(), want) {
+		t.Errorf("status %d, output %s, errors %q", status, &stdout, &stderr)
+	}
+}
+
 func TestTimeoutAndInterruptCancelThePlugin(t *testing.T) {
 	for want, timeout := range map[string]string{"timed out after 300ms": "300ms", "interrupted": "0"} {
 		var stderr bytes.Buffer

@@ -57,7 +57,7 @@ func (a *app) socketPath() string { return filepath.Join(a.root, "berth.sock") }
 // call makes one request, and words the remedies in its result as commands. If
 // watched names a volume, a terminal shows its progress.
 func call[Req, Res any](ctx context.Context, a *app, watched string, method func(service, context.Context, Req) (Res, error), req Req) (res Res, err error) {
-	err = a.use(ctx, func(ctx context.Context, s service) (err error) {
+	err = a.useFor(ctx, watched, func(ctx context.Context, s service) (err error) {
 		defer a.showProgress(ctx, s, watched)()
 		res, err = method(s, ctx, req)
 		return err
@@ -70,10 +70,15 @@ func call[Req, Res any](ctx context.Context, a *app, watched string, method func
 // meanwhile: print afterwards, so that a slow reader holds up nobody. The work's
 // warnings go to standard error.
 func (a *app) use(ctx context.Context, work func(context.Context, service) error) error {
+	return a.useFor(ctx, "", work)
+}
+
+// useFor is [app.use] for work whose warnings are about the named volume.
+func (a *app) useFor(ctx context.Context, name string, work func(context.Context, service) error) error {
 	var warnings wire.Warnings
 	defer func() {
 		for _, text := range warnings.All() {
-			a.warn("warning: %s", text)
+			a.warn("warning: %s", advice.About(name, text))
 		}
 	}()
 	return a.bounded(volume.WithWarnings(ctx, warnings.Add), func(ctx context.Context) error {

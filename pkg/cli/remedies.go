@@ -22,7 +22,7 @@ func wordRemedies(result any) {
 		}
 	case *manager.ListSnapshotsResult:
 		for i, s := range r.Snapshots {
-			r.Snapshots[i].LastError = advice.Reword(s.LastError, volume.DoCancel.On(s.Volume), volume.DoRecover.Here())
+			r.Snapshots[i].LastError = advice.About(s.Volume, s.LastError)
 		}
 	case *manager.ReleaseResult:
 		wordProblems(r.Releasing)
@@ -37,6 +37,12 @@ func wordVolume(v *manager.Volume) {
 	v.LastError = advice.Reword(v.LastError, v.Remedies...)
 	for i, op := range v.Operations {
 		v.Operations[i].Error = advice.Reword(op.Error, v.Remedies...)
+	}
+	for i, warning := range v.Warnings {
+		v.Warnings[i] = advice.About(v.Name, warning)
+	}
+	if v.Stats != nil {
+		v.Stats.Detail = advice.About(v.Name, v.Stats.Detail)
 	}
 }
 

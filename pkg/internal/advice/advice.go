@@ -50,6 +50,12 @@ func Reword(text string, remedies ...volume.Remedy) string {
 	return volume.Reword(text, remedies, Command)
 }
 
+// About is [Reword] for a text about one volume that came without its remedies.
+// It looks only for those whose words cannot be mistaken for other prose.
+func About(name, text string) string {
+	return Reword(text, volume.DoCancel.On(name), volume.DoRepair.On(name), volume.DoForget.On(name), volume.DoRecover.Here(), volume.DoRebuild.Here())
+}
+
 var plainWord = regexp.MustCompile(`^[A-Za-z0-9._/:@=,-]+$`)
 
 // Quote makes text safe in a command that a person may paste into a shell.
