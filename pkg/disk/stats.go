@@ -1,7 +1,6 @@
 package disk
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"os"
@@ -33,7 +32,7 @@ func (Binder) Stats(_ context.Context, req volume.StatsRequest) (volume.Stats, e
 		Health: volume.Healthy,
 	}
 	options, _ := mountopt.Parse(req.Volume.MountOptions)
-	if src.readOnly() && !req.ReadOnly && !options.ReadOnly() || ext4StoppedWrites(req.Global) {
+	if src.readOnly() && !req.ReadOnly && !options.ReadOnly() || ext4StoppedWrites(src, req.Global) {
 		stats.Health = volume.HealthReadOnly
 		stats.Detail = stoppedWrites
 	}
@@ -45,7 +44,7 @@ const stoppedWrites = "the kernel keeps its filesystem read-only, as it does aft
 // checkWritable refuses a writer a filesystem that is read-only although it was
 // not mounted so.
 func checkWritable(src *source, req volume.SetUpRequest) error {
-	stopped := ext4StoppedWrites(req.Global)
+	stopped := ext4StoppedWrites(src, req.Global)
 	if src.readOnly() {
 		options, _ := mountopt.Parse(req.Volume.MountOptions)
 		details, err := detailsOf(src.fd)
@@ -57,14 +56,21 @@ func checkWritable(src *source, req volume.SetUpRequest) error {
 	return nil
 }
 
-// ext4StoppedWrites sees errors=remount-ro at work where statfs no longer does,
-// since Linux 6.15. Every writer's claim asks, so it makes few system calls.
-func ext4StoppedWrites(global volume.GlobalMount) bool {
-	if global.FS != "ext4" {
+// ext4StoppedWrites sees an ext4 that refuses writes after errors, which recent
+// kernels and stable releases of older ones no longer show in statfs.
+func ext4StoppedWrites(src *source, global volume.GlobalMount) bool {
+	if global.FS != "ext4" || src.readOnly() || !ext4HasErrors(global) {
 		return false
 	}
+	// This starts a transaction and changes nothing. It would wait for a thaw,
+	// so only a filesystem with errors is asked.
+	return errors.Is(unix.Removexattr(fdPath(src.fd), "trusted.berth.never-set"), unix.EROFS)
+}
+
+// ext4HasErrors runs for every writer's claim, so it makes few system calls.
+func ext4HasErrors(global volume.GlobalMount) bool {
 	open := func(id volume.Device) (int, error) {
-		return unix.Open("/proc/fs/ext4/"+filepath.Base(id.Path)+"/options", unix.O_RDONLY|unix.O_CLOEXEC, 0)
+		return unix.Open("/sys/fs/ext4/"+filepath.Base(id.Path)+"/errors_count", unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	}
 	fd, err := open(global.Device)
 	if err != nil { // the path is a link, or unknown
@@ -74,9 +80,9 @@ func ext4StoppedWrites(global volume.GlobalMount) bool {
 		}
 	}
 	defer unix.Close(fd)
-	var options [2048]byte
-	n, _ := unix.Read(fd, options[:])
-	return bytes.Contains(options[:max(n, 0)], []byte("\nemergency_ro\n"))
+	var count [1]byte
+	n, _ := unix.Read(fd, count[:])
+	return n == 1 && count[0] != '0'
 }
 
 func deviceStats(id volume.Device) volume.Stats {

@@ -2,6 +2,7 @@ package disk
 
 import (
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -185,7 +186,19 @@ func TestReadOnlyAfterErrors(t *testing.T) {
 	equal(t, "health", v.stats().Health, volume.Healthy)
 }
 
-// This is how btrfs stops after errors, and ext4 before Linux 6.15.
+func TestErrorsThatStopNothing(t *testing.T) {
+	t.Parallel()
+	v := newNode(t).formatted("ext4")
+	v.MountOptions = []string{"errors=continue"}
+	ok(t, v.mount())
+	sys := "/sys/fs/ext4/" + filepath.Base(v.device.Path)
+	ok(t, os.WriteFile(sys+"/trigger_fs_error", []byte("test"), 0))
+	eventually(t, "the error to count", func() bool { return read(t, sys+"/errors_count") != "0\n" })
+	equal(t, "health", v.stats().Health, volume.Healthy)
+	write(t, v.claim(volume.MountSpec{})+"/file", "writable")
+}
+
+// This is how btrfs stops after errors, and ext4 on older kernels.
 func TestReadOnlyUnderAWritableMount(t *testing.T) {
 	eachFS(t, func(t *testing.T, fs string) {
 		v := newNode(t).mounted(fs)
