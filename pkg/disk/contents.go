@@ -16,7 +16,7 @@ import (
 type contents struct {
 	// Info is zero unless a complete filesystem is at the device's start.
 	superblock.Info
-	head []byte
+	head, tail []byte
 	// size is the device's.
 	size int64
 }
@@ -29,23 +29,27 @@ func (c contents) cutShort() error {
 		"its %s filesystem has %d bytes, but the device only %d: if it is a copy that was cut short, copy it again", c.Type, c.Size, c.size)
 }
 
-// readHead finds the filesystem by Berth's own reads.
-func (d *device) readHead() (contents, error) {
+// readEnds finds the filesystem by Berth's own reads.
+func (d *device) readEnds() (contents, error) {
 	size, err := d.nonZeroSize()
 	if err != nil {
 		return contents{}, err
 	}
-	head := alignedBuffer(min(superblock.HeadSize, size))
-	if err := d.read(head, 0); err != nil {
+	end := superblock.Tail(size)
+	head, tail := alignedBuffer(min(superblock.HeadSize, size)), alignedBuffer(end.Length)
+	// Both at once, so that a mount waits for the disk only once.
+	tailErr := make(chan error, 1)
+	go func() { tailErr <- d.read(tail, end.Offset) }()
+	if err := cmp.Or(d.read(head, 0), <-tailErr); err != nil {
 		return contents{}, err
 	}
-	return contents{superblock.Parse(head), head, size}, nil
+	return contents{superblock.Parse(head), head, tail, size}, nil
 }
 
-// examine is readHead for a device that is about to be mounted or changed. It
+// examine is readEnds for a device that is about to be mounted or changed. It
 // gets a [foreign] error for contents that are not Berth's to touch.
 func (d *device) examine(ctx context.Context) (contents, error) {
-	c, err := d.readHead()
+	c, err := d.readEnds()
 	if err == nil {
 		err = d.checkOwn(ctx, c)
 	}
@@ -54,12 +58,8 @@ func (d *device) examine(ctx context.Context) (contents, error) {
 
 // checkOwn runs no program for a filesystem with no sign of anything beside it.
 func (d *device) checkOwn(ctx context.Context, c contents) error {
-	if c.Type != "" {
-		region := superblock.Tail(c.size)
-		tail := alignedBuffer(region.Length)
-		if err := d.read(tail, region.Offset); err != nil || !superblock.MayHoldMore(c.head, tail, c.size) {
-			return err
-		}
+	if c.Type != "" && !superblock.MayHoldMore(c.head, c.tail, c.size) {
+		return nil
 	}
 	return d.checkSignatures(ctx, c)
 }

@@ -65,7 +65,7 @@ func CheckGrowth(ctx context.Context, vol volume.Volume, image *os.File, size in
 		return nil
 	}
 	dev := &device{Device: volume.Device{Path: image.Name()}, file: image}
-	c, err := dev.readHead()
+	c, err := dev.readEnds()
 	if err == nil && c.Type == "" {
 		if used, err := dev.usedRegions(ctx); err != nil || len(used) == 0 {
 			return err
@@ -110,7 +110,7 @@ func (g growth) run(ctx context.Context) error {
 	if err := g.dev.lock(ctx, unix.LOCK_EX); err != nil {
 		return err
 	}
-	c, err := g.dev.readHead()
+	c, err := g.dev.readEnds()
 	if err == nil && g.mounted == nil {
 		err = g.dev.checkOwn(ctx, c)
 	}
@@ -137,7 +137,7 @@ func (g growth) run(ctx context.Context) error {
 	var done bool
 	if kind.driver == "ext4" {
 		if err = g.ext(ctx, c); err == nil {
-			c, err = g.dev.readHead()
+			c, err = g.dev.readEnds()
 			done = c.Type != "" && c.filled()
 		}
 	} else {

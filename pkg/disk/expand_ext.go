@@ -86,7 +86,7 @@ func (g growth) extOffline(ctx context.Context, c contents) error {
 	if err := g.change(ctx, "tune2fs", "-M", growthMark); err != nil {
 		return err
 	}
-	c, err := g.dev.readHead() // a replay of the journal may have changed it
+	c, err := g.dev.readEnds() // a replay of the journal may have changed it
 	if err == nil && c.isExt() && superblock.ExtAt(c.head).Outgrows(c.size) {
 		err = g.spreadDescriptors(ctx, c)
 	}
@@ -113,7 +113,7 @@ func (g growth) spreadDescriptors(ctx context.Context, c contents) error {
 	if err != nil {
 		return err
 	}
-	if c, err = g.dev.readHead(); err != nil {
+	if c, err = g.dev.readEnds(); err != nil {
 		return err
 	} else if !c.isExt() || !superblock.ExtAt(c.head).ReadyToSpread() {
 		return result.failure("debugfs")
@@ -122,7 +122,7 @@ func (g growth) spreadDescriptors(ctx context.Context, c contents) error {
 	if result, err = debugfs(ctx, g.dev, "ssv state 3", "ssv reserved_gdt_blocks 0", "feature -resize_inode meta_bg"); err != nil {
 		return err
 	}
-	if c, err = g.dev.readHead(); err != nil {
+	if c, err = g.dev.readEnds(); err != nil {
 		return err
 	} else if !c.isExt() || superblock.ExtAt(c.head).Outgrows(c.size) {
 		return result.failure("debugfs")

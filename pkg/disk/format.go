@@ -99,7 +99,7 @@ func (d *device) format(ctx context.Context, mkfs tool, hasOptions bool) ([]supe
 	if err := d.flush(); err != nil {
 		return nil, err
 	}
-	c, err := d.readHead()
+	c, err := d.readEnds()
 	if err == nil && c.Type == "" {
 		return nil, volume.Errorf(volume.ErrInvalid, "%s made no filesystem: check the volume's mkfs options", mkfs.name)
 	}

@@ -25,7 +25,7 @@ func (Mounter) Probe(ctx context.Context, req volume.ProbeRequest) (volume.Conte
 	if err := dev.lock(ctx, unix.LOCK_SH); err != nil {
 		return volume.Contents{}, err
 	}
-	c, err := dev.readHead()
+	c, err := dev.readEnds()
 	if err != nil {
 		return volume.Contents{}, err
 	}

@@ -136,7 +136,7 @@ type repair struct {
 
 // identify finds evidence on the device itself of the filesystem to repair.
 func (r *repair) identify(ctx context.Context, vol volume.Volume) (err error) {
-	if r.contents, err = r.dev.readHead(); err != nil {
+	if r.contents, err = r.dev.readEnds(); err != nil {
 		return err
 	}
 	if err := r.dev.checkSignatures(ctx, r.contents); err != nil {
