@@ -131,6 +131,9 @@ func verifyBind(ctx context.Context, src *source, point mountPoint, req volume.S
 	if (usage.Flags&unix.ST_RDONLY != 0) != (req.ReadOnly || src.readOnly()) {
 		return volume.Errorf(volume.ErrConflict, "%s is mounted, but differs from the claim in being read-only: release the claim and mount it again", point.path)
 	}
+	if req.NoExec && usage.Flags&unix.ST_NOEXEC == 0 || req.NoSuid && usage.Flags&unix.ST_NOSUID == 0 || req.NoDev && usage.Flags&unix.ST_NODEV == 0 {
+		return volume.Errorf(volume.ErrConflict, "%s is mounted, but lacks the claim's noexec, nosuid or nodev: release the claim and mount it again", point.path)
+	}
 	return nil
 }
 
@@ -152,22 +155,33 @@ func bindClaim(ctx context.Context, src *source, point mountPoint, req volume.Se
 			return err
 		}
 	}
-	return bind(fd, point, req.ReadOnly)
+	return bind(fd, point, attributesOf(req.MountSpec))
+}
+
+// attributesOf returns the flags that a claim adds to those of the global mount.
+func attributesOf(spec volume.MountSpec) (attributes uint64) {
+	add := func(wanted bool, attribute uint64) {
+		if wanted {
+			attributes |= attribute
+		}
+	}
+	add(spec.ReadOnly, unix.MOUNT_ATTR_RDONLY)
+	add(spec.NoExec, unix.MOUNT_ATTR_NOEXEC)
+	add(spec.NoSuid, unix.MOUNT_ATTR_NOSUID)
+	add(spec.NoDev, unix.MOUNT_ATTR_NODEV)
+	return attributes
 }
 
 // bind mounts the file or directory at fd. A bind and then a remount would be
 // writable in between, and stay so in the namespaces that it propagated to.
-func bind(fd int, point mountPoint, readOnly bool) error {
+func bind(fd int, point mountPoint, attributes uint64) error {
 	tree, err := unix.OpenTree(fd, "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_EMPTY_PATH)
 	if err != nil {
 		return failed(err, "bind to %s", point.path)
 	}
 	defer unix.Close(tree)
 	// As a peer of the global mount, it would pass one workload's mounts to all.
-	attr := unix.MountAttr{Propagation: unix.MS_PRIVATE}
-	if readOnly {
-		attr.Attr_set = unix.MOUNT_ATTR_RDONLY
-	}
+	attr := unix.MountAttr{Propagation: unix.MS_PRIVATE, Attr_set: attributes}
 	if err := unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH, &attr); err != nil {
 		return failed(err, "bind to %s", point.path)
 	}

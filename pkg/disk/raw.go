@@ -98,6 +98,9 @@ func setUpNode(ctx context.Context, store *source, req volume.SetUpRequest) (vol
 	if req.SubPath != "" {
 		return volume.Mount{}, volume.Errorf(volume.ErrInvalid, "a raw block volume has no sub-path: leave it out")
 	}
+	if req.NoDev {
+		return volume.Mount{}, volume.Errorf(volume.ErrInvalid, "nodev would keep a raw block volume from being opened: leave it out")
+	}
 	dev, err := openDevice(req.Global.Device, os.O_RDONLY)
 	if err != nil {
 		return volume.Mount{}, err
@@ -150,7 +153,7 @@ func bindNode(store int, number uint64, point mountPoint, spec volume.MountSpec)
 	if err := setOwnership(node, owner, &mode); err != nil {
 		return err
 	}
-	return bind(node, point, spec.ReadOnly)
+	return bind(node, point, attributesOf(spec))
 }
 
 // removeNode unlinks a claim's node. The inode lives on while anything refers to it.
