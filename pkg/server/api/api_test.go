@@ -50,7 +50,7 @@ func TestFailureWordsItsRemedies(t *testing.T) {
 		return volume.Errorf(volume.ErrNeedsRepair, "damaged: %v", volume.Remedy{Action: volume.DoRepair, Volume: "db"})
 	})
 	reply := httptest.NewRecorder()
-	New(backend.Open(t, manager.Config{})).ServeHTTP(reply, httptest.NewRequest("POST", wire.Prefix+"Import", strings.NewReader(`{"name": "db", "handle": "h"}`)))
+	New(backend.Open(t, manager.Config{})).ServeHTTP(reply, httptest.NewRequest(http.MethodPost, wire.Prefix+"Import", strings.NewReader(`{"name": "db", "handle": "h"}`)))
 	for _, want := range []string{"damaged: run `berth repair db`", `damaged: repair volume \"db\"`, `"remedies":[{"action":"repair","volume":"db"}`} {
 		if !strings.Contains(reply.Body.String(), want) {
 			t.Errorf("got %s, want %s", reply.Body, want)
