@@ -1,6 +1,8 @@
 package csi
 
 import (
+	"bytes"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -30,7 +32,8 @@ func (s *site) withoutNeighbours(users []volume.Holder) []volume.Holder {
 		if !user.Mount {
 			continue
 		}
-		mounts, _ := mountinfo.PidMountInfo(user.PID) // a process that has gone is looked for again
+		table, _ := os.ReadFile(fmt.Sprintf("/proc/%d/mountinfo", user.PID)) // a process that has gone is looked for again
+		mounts, _ := mountinfo.GetMountsFromReader(bytes.NewReader(table), nil)
 		if slices.ContainsFunc(mounts, func(m *mountinfo.Info) bool { return m.Mountpoint == user.Path && showsPartOf(m, shown) }) {
 			theirs[user], points = true, append(points, user.Path)
 		}
