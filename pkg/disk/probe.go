@@ -41,7 +41,7 @@ func (Mounter) Probe(ctx context.Context, req volume.ProbeRequest) (volume.Conte
 		return volume.Contents{}, err
 	}
 	used, err := superblock.Used(c.head, dev, c.size)
-	return volume.Contents{FS: c.Type, Used: used}, err
+	return volume.Contents{FS: c.Type, Size: c.Size, Used: used}, err
 }
 
 // nonZeroSize refuses the size that a device has once its storage is gone.

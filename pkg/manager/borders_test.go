@@ -174,6 +174,6 @@ func TestForgetGivesTheImportThatUndoesIt(t *testing.T) {
 		t.Errorf("%+v gave %+v, %v", forgotten.Import, v, err)
 	}
 	n.mount("db", "w")
-	_, err = n.Update(t.Context(), UpdateRequest{Volume: "db", MountOptions: &[]string{"noatime"}})
+	_, err = n.Update(t.Context(), UpdateRequest{Volume: "db", MountOptions: &[]string{"noatime"}, IfUnused: true})
 	wantClass(t, err, volume.ErrInUse)
 }

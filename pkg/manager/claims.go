@@ -26,7 +26,7 @@ import (
 // Every claim on a volume with a reader-only access mode is read-only.
 func (m *Manager) SetUp(ctx context.Context, request SetUpRequest) (volume.Mount, error) {
 	asked, invalid := m.checkClaim(request)
-	mount, warnings, err := call(ctx, m, "SetUp", asked.Claim.Volume, func(ctx context.Context) (volume.Mount, error) {
+	mount, warnings, err := call(ctx, m, "SetUp", asked.Claim.Volume, "", func(ctx context.Context) (volume.Mount, error) {
 		if invalid != nil {
 			return volume.Mount{}, invalid
 		}
@@ -48,15 +48,15 @@ func (m *Manager) checkClaim(request SetUpRequest) (asked ladder.SetUpRequest, e
 		digest := sha256.Sum256([]byte(m.store.Self.Root + "/" + request.Workload + "/" + request.Name))
 		request.Volume = cmp.Or(scratch.Name, fmt.Sprintf("%.100s.%.100s.%x", request.Workload, request.Name, digest[:4]))
 	}
-	asked = ladder.SetUpRequest{Takeover: ownership.Takeover{Allowed: request.TakeOver, Force: request.Force}, Claim: record.Claim{
+	asked = ladder.SetUpRequest{Takeover: ownership.Takeover{Allowed: request.TakeOver, Force: request.Force, Failover: true}, Claim: record.Claim{
 		Volume: request.Volume, Workload: request.Workload, Name: cmp.Or(request.Name, request.Volume), Path: request.Target,
 		Spec: request.MountSpec, Labels: request.Labels, Until: string(request.Until), PID: request.PID,
 	}}
 	switch {
 	case inline != nil && (inline.Own || inline.DryRun || scratch != nil || inline.Name != "" && inline.Name != request.Volume):
 		return asked, volume.Errorf(volume.ErrInvalid, "an inline volume takes its name from the claim, and cannot be owned, scratch or a dry run")
-	case scratch != nil && (scratch.Adopt || scratch.CheckBackend || scratch.Name != "" && scratch.Name != request.Volume):
-		return asked, volume.Errorf(volume.ErrInvalid, "a scratch volume takes its name from the claim, and is never adopted")
+	case scratch != nil && (scratch.Adopt || scratch.CheckBackend || scratch.From != nil || scratch.Policy != Policy{} || scratch.Name != "" && scratch.Name != request.Volume):
+		return asked, volume.Errorf(volume.ErrInvalid, "a scratch volume takes its name from the claim, and has no policy, no image and no adoption")
 	case inline != nil:
 		err = backend.Normalize(new(inline.toOps(true).Request))
 		asked.Record = func(ctx context.Context, v *ladder.Volume) (*record.Volume, error) {

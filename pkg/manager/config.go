@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
+	"time"
 
 	"github.com/berth-volumes/berth/pkg/internal/kv"
 	"github.com/berth-volumes/berth/pkg/manager/internal/backend"
@@ -63,9 +64,25 @@ type Options struct {
 	Mode    *uint32       `json:"mode,omitempty"`
 	// Labels are your own text, to find the volume by. They merge by name.
 	Labels map[string]string `json:"labels,omitempty"`
+	Policy
 	// Adopt lets a request with [ProvisionRequest.CheckBackend] import an
 	// untracked backend volume of the same name.
 	Adopt bool `json:"adopt,omitempty"`
+}
+
+// Policy says how a volume is guarded and looked after. Scratch volumes have none.
+type Policy struct {
+	// Protect refuses Delete, Forget, Wipe and Rollback.
+	Protect bool `json:"protect,omitempty"`
+	// Retain keeps the volume from a Delete with [DeleteRequest.Reclaim].
+	Retain bool `json:"retain,omitempty"`
+	// KeepDeleted makes Delete only free the name, and destroy the volume after this time.
+	KeepDeleted time.Duration `json:"keep_deleted,omitempty"`
+	// Failover lets a claim fence a holder whose agent has been silent for this long.
+	Failover time.Duration `json:"failover,omitempty"`
+	// SnapshotEvery has Run take snapshots, and keep the newest SnapshotKeep of those.
+	SnapshotEvery time.Duration `json:"snapshot_every,omitempty"`
+	SnapshotKeep  int           `json:"snapshot_keep,omitempty"`
 }
 
 // ReconfigureRequest is the argument of [Manager.Reconfigure]. Its fields
@@ -100,7 +117,7 @@ func (r ReconfigureRequest) set(log *slog.Logger, observe store.Observer) (*back
 		set.Plugins = append(set.Plugins, backend.New(plugin, log, observe))
 	}
 	for name, class := range r.Classes {
-		set.Classes[name] = backend.Class{Plugin: class.Plugin, Size: class.Size, Options: backend.Options{Spec: class.Spec, ClaimDefaults: class.defaults(), Labels: class.Labels, Adopt: class.Adopt}}
+		set.Classes[name] = backend.Class{Plugin: class.Plugin, Size: class.Size, Options: backend.Options{Spec: class.Spec, ClaimDefaults: class.defaults(), Labels: class.Labels, Policy: record.Policy(class.Policy), Adopt: class.Adopt}}
 	}
 	return set, set.Check()
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/berth-volumes/berth/pkg/manager/internal/errs"
 	"github.com/berth-volumes/berth/pkg/manager/internal/record"
@@ -19,6 +20,7 @@ type facts struct {
 	claims []*record.Claim
 	// elsewhere has the claims that other nodes have published, by node.
 	elsewhere map[string][]*record.Claim
+	silent    []string // nodes
 	// unusable says why a record is damaged or not understood.
 	unusable error
 }
@@ -78,7 +80,9 @@ func (w viewer) gather(ctx context.Context, name string, known *record.Volume, l
 		return f, err
 	case len(w.Holds.Others(f.volume)) > 0:
 		uses, err := w.Uses.Published(ctx, f.volume.ID+"/")
-		f.elsewhere = uses[f.volume.ID]
+		if f.elsewhere = uses[f.volume.ID]; err == nil {
+			f.silent, err = w.Members.Silent(ctx)
+		}
 		return f, err
 	}
 	return f, nil
@@ -98,11 +102,15 @@ func (w viewer) gatherAll(ctx context.Context, local bool) (map[string]*facts, e
 			return nil, err
 		}
 		uses, err := w.Uses.Published(ctx, "")
+		var silent []string
+		if err == nil && slices.ContainsFunc(volumes, func(v *record.Volume) bool { return len(w.Holds.Others(v)) > 0 }) {
+			silent, err = w.Members.Silent(ctx)
+		}
 		if err != nil {
 			return nil, err
 		}
 		for _, v := range volumes {
-			of(v.Name).volume, of(v.Name).elsewhere = v, uses[v.ID]
+			of(v.Name).volume, of(v.Name).elsewhere, of(v.Name).silent = v, uses[v.ID], silent
 		}
 		for _, key := range damaged {
 			of(s.Catalog.NameOfDamaged(ctx, key)).unusable = record.Damaged(key)

@@ -127,7 +127,7 @@ func (m *Manager) Reconfigure(ctx context.Context, request ReconfigureRequest) e
 }
 
 // call runs work as one observed operation on a volume, and collects its warnings.
-func call[T any](ctx context.Context, m *Manager, operation, name string, work func(context.Context) (T, error)) (result T, warnings []string, err error) {
+func call[T any](ctx context.Context, m *Manager, operation, name, detail string, work func(context.Context) (T, error)) (result T, warnings []string, err error) {
 	done := m.observe.Begin(volume.EventOperation, operation, "", name)
 	if err := volume.CheckName("volume", name); err != nil {
 		return result, nil, done(err)
@@ -143,6 +143,9 @@ func call[T any](ctx context.Context, m *Manager, operation, name string, work f
 			volume.Warn(ctx, text)
 		}
 	}))
+	if operation != "SetUp" { // the ladder notes the claims, by whatever call they come and go
+		m.store.History.Add(ctx, name, operation, detail, err)
+	}
 	mu.Lock()
 	defer mu.Unlock()
 	return result, slices.Clone(heard), done(about(name, err))

@@ -116,6 +116,8 @@ func (s step) run(ctx context.Context, n *node, m *model) {
 	case "delete-snapshot":
 		_, err = n.DeleteSnapshot(ctx, DeleteSnapshotRequest{Name: snapshot})
 		note = func() { m.snapshots[snapshot] = m.snapshots[snapshot].after(no, err) }
+	case "replace":
+		_, err = n.Rollback(ctx, RollbackRequest{Volume: s.Volume, Snapshot: snapshot})
 	case "wipe":
 		_, err = n.Wipe(ctx, WipeRequest{Volume: s.Volume})
 	case "repair":

@@ -20,6 +20,10 @@ type ListRequest struct {
 	Plugin string `json:"plugin,omitempty"`
 	// Labels, if set, select the volumes that have them all.
 	Labels map[string]string `json:"labels,omitempty"`
+	// Deleted selects the deleted volumes that are still kept, in place of the others.
+	Deleted bool `json:"deleted,omitempty"`
+	// Stats is as [GetRequest.Stats].
+	Stats bool `json:"stats,omitempty"`
 	// Local leaves a cluster unasked, and so reports only the volumes on this node.
 	Local bool `json:"local,omitempty"`
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/berth-volumes/berth/pkg/manager/internal/record"
+	"github.com/berth-volumes/berth/pkg/manager/internal/sched"
 	"github.com/berth-volumes/berth/pkg/manager/internal/store"
 	"github.com/berth-volumes/berth/pkg/volume"
 )
@@ -47,7 +48,7 @@ func (m *Manager) Get(ctx context.Context, request GetRequest) (Volume, error) {
 	return out, nil
 }
 
-// List reports every volume, from the records alone.
+// List reports every volume, from the records alone unless stats are asked for.
 func (m *Manager) List(ctx context.Context, request ListRequest) (ListResult, error) {
 	all, err := m.view.gatherAll(ctx, request.Local)
 	if err != nil {
@@ -59,9 +60,19 @@ func (m *Manager) List(ctx context.Context, request ListRequest) (ListResult, er
 		if !f.listed() {
 			continue
 		}
-		if v := m.view.render(*f); (request.Plugin == "" || request.Plugin == v.Plugin) && hasLabels(v.Labels, request.Labels) {
+		if v := m.view.render(*f); (request.Plugin == "" || request.Plugin == v.Plugin) && hasLabels(v.Labels, request.Labels) && request.Deleted == (v.DeletedName != "") {
 			result.Volumes = append(result.Volumes, v)
 		}
+	}
+	if request.Stats {
+		set, done := m.ladder.Plugins.Use()
+		defer done()
+		result.Volumes = sched.Map(m.ladder.Workers, result.Volumes, func(v Volume) Volume {
+			if plugin, err := set.Plugin(v.Plugin); err == nil && v.GlobalPath+v.Device != "" && all[v.Name].unusable == nil {
+				m.view.inspect(ctx, plugin, *all[v.Name], &v)
+			}
+			return v
+		})
 	}
 	return result, nil
 }

@@ -1,6 +1,11 @@
 package manager
 
-import "github.com/berth-volumes/berth/pkg/volume"
+import (
+	"time"
+
+	"github.com/berth-volumes/berth/pkg/volume"
+	"github.com/berth-volumes/berth/util/sparse"
+)
 
 // ProvisionRequest is the argument of [Manager.Provision].
 type ProvisionRequest struct {
@@ -14,6 +19,9 @@ type ProvisionRequest struct {
 	// FromSnapshot or Clone names a snapshot or a volume to copy.
 	FromSnapshot string `json:"from_snapshot,omitempty"`
 	Clone        string `json:"clone,omitempty"`
+	// From gives the volume its contents, as a raw disk image no larger than Size.
+	// The name must then be free.
+	From sparse.Image `json:"-"`
 	// CheckBackend first searches the backend for an untracked volume of this
 	// name. One that is found is refused with the way to import it, or imported
 	// if [Options.Adopt] is set.
@@ -50,6 +58,16 @@ type UpdateRequest struct {
 	Secrets      *volume.SecretRefs `json:"secrets,omitempty"`
 	Context      map[string]string  `json:"context,omitempty"`
 	Access       volume.AccessMode  `json:"access,omitempty"`
+	SubPath      *string            `json:"sub_path,omitempty"`
+	Owner        *volume.Owner      `json:"owner,omitempty"`
+	Mode         *uint32            `json:"mode,omitempty"`
+	// Labels are added to the volume's. One with an empty value is removed.
+	Labels map[string]string `json:"labels,omitempty"`
+	// Protect goes over Policy's.
+	Policy  *Policy `json:"policy,omitempty"`
+	Protect *bool   `json:"protect,omitempty"`
+	// IfUnused refuses to change a volume that is in use.
+	IfUnused bool `json:"if_unused,omitempty"`
 }
 
 // CancelRequest is the argument of [Manager.Cancel].
@@ -149,6 +167,8 @@ type DeleteRequest struct {
 	// OnlyIfOurs refuses, in a cluster, a volume that this node neither made nor
 	// used last, with [volume.ErrConflict].
 	OnlyIfOurs bool `json:"only_if_ours,omitempty"`
+	// Reclaim says that an engine or an orchestrator asks, so [Policy.Retain] counts.
+	Reclaim bool `json:"reclaim,omitempty"`
 }
 
 // DeleteResult is the result of [Manager.Delete] and [Manager.DeleteSnapshot].
@@ -159,6 +179,10 @@ type DeleteResult struct {
 	// or the request asked for that.
 	Kept   bool   `json:"kept,omitempty"`
 	Handle string `json:"handle,omitempty"`
+	// Retained says that the record stays too, by [Policy.Retain].
+	Retained bool `json:"retained,omitempty"`
+	// KeptUntil is when the volume will be destroyed, by [Policy.KeepDeleted].
+	KeptUntil time.Time `json:"kept_until,omitzero"`
 }
 
 // ForgetRequest is the argument of [Manager.Forget].

@@ -30,6 +30,8 @@ const (
 	StateMissing State = "missing"
 	// StateDamaged has a record that cannot be read.
 	StateDamaged State = "damaged"
+	// StateDeleted is kept for a time, under another name. See [Manager.Undelete].
+	StateDeleted State = "deleted"
 	// StateUnsupported has a record that only a later release can act on.
 	StateUnsupported State = "unsupported"
 )
@@ -61,6 +63,17 @@ type Volume struct {
 	Parameters      map[string]string `json:"parameters,omitempty"`
 	Context         map[string]string `json:"context,omitempty"`
 	Topology        []volume.Topology `json:"topology,omitempty"`
+	// SubPath, Owner and Mode are the defaults of its claims.
+	SubPath     string        `json:"sub_path,omitempty"`
+	Owner       *volume.Owner `json:"owner,omitempty"`
+	Mode        *uint32       `json:"mode,omitempty"`
+	MkfsOptions []string      `json:"mkfs_options,omitempty"`
+	// MountOptionCount stands in for the mount options, which may hold a password.
+	MountOptionCount int `json:"mount_option_count,omitempty"`
+	Policy
+	// DeletedName and KeptUntil are set in [StateDeleted].
+	DeletedName string    `json:"deleted_name,omitempty"`
+	KeptUntil   time.Time `json:"kept_until,omitzero"`
 	// Secrets holds references, not values.
 	Secrets volume.SecretRefs `json:"secrets,omitzero"`
 	// FromSnapshot and Clone name what the volume was made from.
@@ -112,6 +125,8 @@ type Hold struct {
 	// Epoch grows each time that any node takes the volume.
 	Epoch    uint64 `json:"epoch"`
 	ReadOnly bool   `json:"read_only,omitempty"`
+	// Silent says that the node is in [NodeSilent].
+	Silent bool `json:"silent,omitempty"`
 }
 
 // Step is a plugin call, such as "Connect", that has begun and not finished.
@@ -162,6 +177,8 @@ type Snapshot struct {
 	// State is creating, created, deleting, damaged or unsupported.
 	State   State     `json:"state"`
 	Created time.Time `json:"created,omitzero"`
+	// Scheduled says that an agent took it, by [Policy.SnapshotEvery].
+	Scheduled bool `json:"scheduled,omitempty"`
 	// LastError is the last failure of its unfinished creation or deletion.
 	LastError string `json:"last_error,omitempty"`
 	// Existed says that the call found the snapshot there, and took no new one.

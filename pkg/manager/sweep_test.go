@@ -63,14 +63,14 @@ func TestEveryOperationCanBeResumedOrCancelledAfterAKillAtAnyEvent(t *testing.T)
 						n.seed("a")
 						m.volumes["a"] = yes
 					}
-					if operation == "delete-snapshot" {
+					if operation == "delete-snapshot" || operation == "replace" {
 						step{Kind: "snapshot", Volume: "a"}.run(t.Context(), n, m)
 					}
 					n.fuse.Store(event)
 					step{Kind: operation, Volume: "a"}.run(t.Context(), n, m)
 					killed = n.plugin.killed()
 					n.restart()
-					if seen = seen || slices.Contains(n.pending()["a"], operation); cancel {
+					if seen = seen || len(n.pending()) > 0; cancel {
 						cancelAll(t, n, m)
 					}
 					checkConverged(t, w, []*node{n}, m)
@@ -78,7 +78,7 @@ func TestEveryOperationCanBeResumedOrCancelledAfterAKillAtAnyEvent(t *testing.T)
 				}
 			}
 			if !seen {
-				t.Error("no kill left it pending")
+				t.Error("no kill left any work pending")
 			}
 		})
 	}

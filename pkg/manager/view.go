@@ -27,16 +27,20 @@ func (w viewer) render(f facts) Volume {
 	}
 	n = cmp.Or(n, &record.Node{Boot: w.Boot})
 	v = cmp.Or(v, &n.Volume)
-	step, work := w.Step(f.name), (&ops.Subject{Volume: *v}).Pending()
+	step, work := w.Step(f.name), w.Work(v)
 	out := Volume{
 		ID: v.ID, Name: f.name, Plugin: v.Plugin, Class: v.Class, Handle: v.Handle, Size: v.Size,
 		Block: v.Block, FS: v.FS, Access: v.Access, Owned: v.Owned, Inline: v.Inline,
 		Scratch: v.ScratchOf != "", Ephemeral: v.Ephemeral, SizeNotEnforced: v.SizeNotEnforced, Labels: maps.Clone(v.Labels),
+		SubPath: v.Defaults.SubPath, Owner: v.Defaults.Owner, Mode: v.Defaults.Mode, MkfsOptions: v.MkfsOptions, MountOptionCount: len(v.MountOptions), Policy: Policy(v.Policy),
 		Parameters: maps.Clone(v.Parameters), Context: maps.Clone(v.Context), Topology: slices.Clone(v.Topology), Secrets: v.Secrets,
 		FromSnapshot: v.Request.FromSnapshot, Clone: v.Request.Clone, Created: v.Created, LocalTo: v.LocalTo,
 		Claims: w.ownClaims(n, f.claims), LastError: cmp.Or(n.LastError, n.Lost, v.Repair), Operations: operationViews(work, step != nil || len(w.Holds.Others(v)) > 0),
 	}
 	out.State = w.stateOf(v, n, out.Claims, step != nil)
+	if v.Deleted != nil {
+		out.DeletedName, out.KeptUntil = v.Deleted.Name, v.Deleted.Until
+	}
 	if v.Growing {
 		out.PendingSize = max(v.Asked, v.Size)
 	}
@@ -51,7 +55,7 @@ func (w viewer) render(f facts) Volume {
 		out.Step = &Step{Name: n.Step, Since: n.Since}
 	}
 	for _, node := range slices.Sorted(maps.Keys(v.Holds)) {
-		if out.Nodes = append(out.Nodes, Hold{Node: node, Epoch: v.Holds[node].Epoch, ReadOnly: v.Holds[node].ReadOnly}); node != w.Store.Self.Node {
+		if out.Nodes = append(out.Nodes, Hold{Node: node, Epoch: v.Holds[node].Epoch, ReadOnly: v.Holds[node].ReadOnly, Silent: slices.Contains(f.silent, node)}); node != w.Store.Self.Node {
 			out.Claims = append(out.Claims, claimViews(node, f.elsewhere[node])...)
 		}
 	}
@@ -78,6 +82,8 @@ func (w viewer) stateOf(v *record.Volume, n *record.Node, claims []Claim, busy b
 		return StateCreating
 	case v.Phase == record.Deleting:
 		return StateDeleting
+	case v.Deleted != nil:
+		return StateDeleted
 	case v.Repair != "" || v.Contents == record.Wiping && !busy:
 		return StateNeedsRepair
 	case v.Missing:
@@ -150,7 +156,7 @@ func snapshotView(s *record.Snapshot) Snapshot {
 	}
 	return Snapshot{
 		ID: s.Tags.Token, Name: s.Tags.Name, Volume: s.Source.Name, Plugin: s.Plugin, Handle: s.Handle, Size: s.Size,
-		Secrets: s.Source.Secrets, State: state, Created: s.Created, LastError: lastError,
+		Secrets: s.Source.Secrets, State: state, Created: s.Created, LastError: lastError, Scheduled: s.Scheduled,
 	}
 }
 

@@ -4,9 +4,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"maps"
 	"strings"
 
 	"github.com/berth-volumes/berth/pkg/internal/kv"
+	"github.com/berth-volumes/berth/pkg/manager/internal/backend"
 	"github.com/berth-volumes/berth/pkg/manager/internal/ladder"
 	"github.com/berth-volumes/berth/pkg/manager/internal/ops"
 	"github.com/berth-volumes/berth/pkg/manager/internal/record"
@@ -14,13 +17,13 @@ import (
 )
 
 // change is [call] for work whose result is the volume that it has changed.
-func (m *Manager) change(ctx context.Context, operation, name string, work func(context.Context) (ops.Result, error)) (Volume, error) {
-	out, warnings, err := call(ctx, m, operation, name, func(ctx context.Context) (Volume, error) {
+func (m *Manager) change(ctx context.Context, operation, name, detail string, work func(context.Context) (ops.Result, error)) (Volume, error) {
+	out, warnings, err := call(ctx, m, operation, name, detail, func(ctx context.Context) (Volume, error) {
 		result, err := work(ctx)
 		if err != nil {
 			return Volume{}, err
 		}
-		f, err := m.view.gather(ctx, name, &result.Volume, false)
+		f, err := m.view.gather(ctx, cmp.Or(result.Volume.Name, name), &result.Volume, false)
 		out := m.view.render(f)
 		out.Existed, out.Unchanged = result.Existed, result.Unchanged
 		return out, err
@@ -34,14 +37,17 @@ func (m *Manager) change(ctx context.Context, operation, name string, work func(
 // same name is [volume.ErrConflict]. What a failed call made is deleted, at once or
 // later; but a copy that the backend has accepted goes on after the caller has left.
 func (m *Manager) Provision(ctx context.Context, request ProvisionRequest) (Volume, error) {
-	return m.change(ctx, "Provision", request.Name, func(ctx context.Context) (ops.Result, error) {
+	return m.change(ctx, "Provision", request.Name, request.FromSnapshot+request.Clone, func(ctx context.Context) (ops.Result, error) {
+		if request.From != nil {
+			return m.ops.CreateFrom(ctx, request.Name, request.toOps(), request.From)
+		}
 		return m.ops.Create(ctx, request.Name, request.toOps())
 	})
 }
 
 func (r *ProvisionRequest) toOps() ops.CreateRequest {
 	return ops.CreateRequest{Adopt: r.Adopt, CheckBackend: r.CheckBackend, Request: record.Request{
-		Class: r.Class, Plugin: r.Plugin, Size: r.Size, Spec: r.Spec, Defaults: r.defaults(), Labels: r.Labels, FromSnapshot: r.FromSnapshot, Clone: r.Clone,
+		Class: r.Class, Plugin: r.Plugin, Size: r.Size, Spec: r.Spec, Defaults: r.defaults(), Labels: r.Labels, Policy: record.Policy(r.Policy), FromSnapshot: r.FromSnapshot, Clone: r.Clone,
 	}}
 }
 
@@ -49,7 +55,7 @@ func (r *ProvisionRequest) toOps() ops.CreateRequest {
 // request again succeeds. Unless the request allows it, the volume is never
 // formatted and never deleted.
 func (m *Manager) Import(ctx context.Context, request ImportRequest) (Volume, error) {
-	return m.change(ctx, "Import", request.Name, func(ctx context.Context) (ops.Result, error) {
+	return m.change(ctx, "Import", request.Name, request.Handle, func(ctx context.Context) (ops.Result, error) {
 		return ladder.With(ctx, m.ladder, request.Name, func(ctx context.Context, v *ladder.Volume) (ops.Result, error) {
 			return ops.Import(ctx, v, request.toOps(false))
 		})
@@ -58,21 +64,26 @@ func (m *Manager) Import(ctx context.Context, request ImportRequest) (Volume, er
 
 func (r *ImportRequest) toOps(inline bool) ops.ImportRequest {
 	return ops.ImportRequest{
-		Request: record.Request{Class: r.Class, Plugin: r.Plugin, Spec: r.Spec, Defaults: r.defaults(), Labels: r.Labels, Handle: r.Handle, Own: r.Own, FormatIfBlank: r.FormatIfBlank},
+		Request: record.Request{Class: r.Class, Plugin: r.Plugin, Spec: r.Spec, Defaults: r.defaults(), Labels: r.Labels, Policy: record.Policy(r.Policy), Handle: r.Handle, Own: r.Own, FormatIfBlank: r.FormatIfBlank},
 		Known:   volume.Volume{Size: r.Size, Context: r.Context, Topology: r.Topology}, Inline: inline, DryRun: r.DryRun, NoValidate: r.NoValidate,
 	}
 }
 
-// Update changes the settings of a volume that no node holds. They take effect
-// at its next mount.
+// Update changes a volume's settings. Labels and the policy count at once. On a volume
+// that is in use the others count once its claims have been released, which a warning
+// says, and the access mode cannot be changed.
 func (m *Manager) Update(ctx context.Context, request UpdateRequest) (Volume, error) {
-	return m.change(ctx, "Update", request.Volume, func(ctx context.Context) (ops.Result, error) {
-		return m.ops.Update(ctx, request.Volume, func(spec *volume.Spec) {
-			if spec.Access = cmp.Or(request.Access, spec.Access); request.MountOptions != nil {
-				spec.MountOptions = *request.MountOptions
+	return m.change(ctx, "Update", request.Volume, "", func(ctx context.Context) (ops.Result, error) {
+		return m.ops.Update(ctx, request.Volume, request.IfUnused, func(s *ops.Settings) {
+			s.Access, s.Owner, s.Mode = cmp.Or(request.Access, s.Access), cmp.Or(request.Owner, s.Owner), cmp.Or(request.Mode, s.Mode)
+			s.MountOptions, s.Secrets = *cmp.Or(request.MountOptions, (*[]string)(&s.MountOptions)), *cmp.Or(request.Secrets, &s.Secrets)
+			s.SubPath, s.Policy = *cmp.Or(request.SubPath, &s.SubPath), *cmp.Or((*record.Policy)(request.Policy), &s.Policy)
+			s.Policy.Protect, s.Labels = *cmp.Or(request.Protect, &s.Policy.Protect), backend.Merged(s.Labels, request.Labels)
+			maps.DeleteFunc(s.Labels, func(key, value string) bool { _, given := request.Labels[key]; return given && value == "" })
+			if request.Context != nil {
+				s.Context = maps.Clone(request.Context)
 			}
-			spec.Secrets = *cmp.Or(request.Secrets, &spec.Secrets)
-		}, request.Context)
+		})
 	})
 }
 
@@ -81,7 +92,7 @@ func (m *Manager) Update(ctx context.Context, request UpdateRequest) (Volume, er
 // finished by a repeat, by Recover or by Run, unless it is cancelled. If another
 // node holds the volume, that node's agent does the work and Expand waits for it.
 func (m *Manager) Expand(ctx context.Context, request ExpandRequest) (Volume, error) {
-	return m.change(ctx, "Expand", request.Volume, func(ctx context.Context) (ops.Result, error) {
+	return m.change(ctx, "Expand", request.Volume, fmt.Sprint("to ", request.Size, " bytes"), func(ctx context.Context) (ops.Result, error) {
 		return m.ops.Expand(ctx, request.Volume, request.Size)
 	})
 }
@@ -89,13 +100,13 @@ func (m *Manager) Expand(ctx context.Context, request ExpandRequest) (Volume, er
 // Wipe erases all contents of a volume that has no claims, whether or not Berth
 // owns it. The next mount formats it.
 func (m *Manager) Wipe(ctx context.Context, request WipeRequest) (Volume, error) {
-	return m.change(ctx, "Wipe", request.Volume, func(ctx context.Context) (ops.Result, error) { return m.ops.Wipe(ctx, request.Volume) })
+	return m.change(ctx, "Wipe", request.Volume, "", func(ctx context.Context) (ops.Result, error) { return m.ops.Wipe(ctx, request.Volume) })
 }
 
 // Repair checks a volume's filesystem and fixes what it safely can. The volume
 // must not be mounted; claims that wait to be restored are mounted afterwards.
 func (m *Manager) Repair(ctx context.Context, request RepairRequest) (RepairResult, error) {
-	result, _, err := call(ctx, m, "Repair", request.Volume, func(ctx context.Context) (ops.Result, error) { return m.ops.Repair(ctx, request.Volume) })
+	result, _, err := call(ctx, m, "Repair", request.Volume, "", func(ctx context.Context) (ops.Result, error) { return m.ops.Repair(ctx, request.Volume) })
 	return RepairResult{Report: result.Report}, err
 }
 
@@ -103,7 +114,7 @@ func (m *Manager) Repair(ctx context.Context, request RepairRequest) (RepairResu
 // when it next recovers; this node releases its claims. A node that does not
 // hold the volume is a success.
 func (m *Manager) Detach(ctx context.Context, request DetachRequest) (Volume, error) {
-	return m.change(ctx, "Detach", request.Volume, func(ctx context.Context) (ops.Result, error) {
+	return m.change(ctx, "Detach", request.Volume, "from node "+request.Node, func(ctx context.Context) (ops.Result, error) {
 		return ladder.With(ctx, m.ladder, request.Volume, func(ctx context.Context, v *ladder.Volume) (ops.Result, error) {
 			return ops.Result{}, v.Detach(ctx, request.Node, request.Force)
 		})
@@ -115,8 +126,8 @@ func (m *Manager) Detach(ctx context.Context, request DetachRequest) (Volume, er
 // backend cannot be reached it may be left in [StateDeleting], which a repeat,
 // Recover or Run finishes, and Cancel calls off.
 func (m *Manager) Delete(ctx context.Context, request DeleteRequest) (DeleteResult, error) {
-	return deleted(call(ctx, m, "Delete", request.Volume, func(ctx context.Context) (ops.Result, error) {
-		return m.ops.Delete(ctx, request.Volume, request.OnlyIfOurs)
+	return deleted(call(ctx, m, "Delete", request.Volume, "", func(ctx context.Context) (ops.Result, error) {
+		return m.ops.Delete(ctx, request.Volume, ops.DeleteRequest{OnlyIfOurs: request.OnlyIfOurs, Reclaim: request.Reclaim})
 	}))
 }
 
@@ -124,13 +135,14 @@ func deleted(result ops.Result, _ []string, err error) (DeleteResult, error) {
 	if err != nil {
 		return DeleteResult{}, err
 	}
-	return DeleteResult{Existed: result.Existed, Kept: result.Kept, Handle: result.Handle}, nil
+	kept := cmp.Or(result.Volume.Deleted, &record.Deleted{})
+	return DeleteResult{Existed: result.Existed, Kept: result.Kept, Handle: result.Handle, Retained: result.Retained, KeptUntil: kept.Until}, nil
 }
 
 // Forget drops the record of a volume that no node holds, and leaves the
 // backend volume as it is. An unknown name is a success.
 func (m *Manager) Forget(ctx context.Context, request ForgetRequest) (ForgetResult, error) {
-	result, _, err := call(ctx, m, "Forget", request.Volume, func(ctx context.Context) (ops.Forgotten, error) {
+	result, _, err := call(ctx, m, "Forget", request.Volume, "", func(ctx context.Context) (ops.Forgotten, error) {
 		return m.ops.Forget(ctx, request.Volume, request.Force)
 	})
 	out := ForgetResult{Existed: result.Existed, Abandoned: result.Abandoned}
@@ -138,7 +150,7 @@ func (m *Manager) Forget(ctx context.Context, request ForgetRequest) (ForgetResu
 		out.Handle, out.HadMountOptions = v.Handle, len(v.MountOptions) > 0
 		out.Import = &ImportRequest{
 			Name: v.Name, Plugin: v.Plugin, Handle: v.Handle, Size: v.Size, Context: v.Context, Topology: v.Topology, Own: v.Owned, FormatIfBlank: v.Contents == record.Blank && !v.Block,
-			Options: Options{Spec: volume.Spec{Block: v.Block, FS: v.FS, Access: v.Access, Secrets: v.Secrets}, SubPath: v.Defaults.SubPath, Owner: v.Defaults.Owner, Mode: v.Defaults.Mode, Labels: v.Labels},
+			Options: Options{Spec: volume.Spec{Block: v.Block, FS: v.FS, Access: v.Access, Secrets: v.Secrets}, SubPath: v.Defaults.SubPath, Owner: v.Defaults.Owner, Mode: v.Defaults.Mode, Labels: v.Labels, Policy: Policy(v.Policy)},
 		}
 	}
 	return out, err
@@ -147,7 +159,7 @@ func (m *Manager) Forget(ctx context.Context, request ForgetRequest) (ForgetResu
 // Cancel gives up the unfinished operations on a volume and its snapshots, and
 // interrupts one that is running here. With none, it succeeds and changes nothing.
 func (m *Manager) Cancel(ctx context.Context, request CancelRequest) (CancelResult, error) {
-	result, _, err := call(ctx, m, "Cancel", request.Volume, func(ctx context.Context) (ops.Cancelled, error) { return m.ops.Cancel(ctx, request.Volume) })
+	result, _, err := call(ctx, m, "Cancel", request.Volume, "", func(ctx context.Context) (ops.Cancelled, error) { return m.ops.Cancel(ctx, request.Volume) })
 	if err != nil {
 		return CancelResult{}, err
 	}
@@ -162,8 +174,8 @@ func (m *Manager) Cancel(ctx context.Context, request CancelRequest) (CancelResu
 // filesystem is frozen until the snapshot is cut. The same request again succeeds
 // with [Snapshot.Existed] set, and takes no new one.
 func (m *Manager) CreateSnapshot(ctx context.Context, request CreateSnapshotRequest) (Snapshot, error) {
-	result, _, err := call(ctx, m, "CreateSnapshot", request.Volume, func(ctx context.Context) (ops.Result, error) {
-		return m.ops.CreateSnapshot(ctx, ops.SnapshotRequest(request))
+	result, _, err := call(ctx, m, "CreateSnapshot", request.Volume, request.Name, func(ctx context.Context) (ops.Result, error) {
+		return m.ops.CreateSnapshot(ctx, ops.SnapshotRequest{Volume: request.Volume, Name: request.Name, Parameters: request.Parameters, NoFreeze: request.NoFreeze})
 	})
 	if err != nil {
 		return Snapshot{}, err
@@ -181,7 +193,7 @@ func (m *Manager) DeleteSnapshot(ctx context.Context, request DeleteSnapshotRequ
 	} else if s == nil || err != nil {
 		return DeleteResult{}, err
 	}
-	return deleted(call(ctx, m, "DeleteSnapshot", s.Source.Name, func(ctx context.Context) (ops.Result, error) {
+	return deleted(call(ctx, m, "DeleteSnapshot", s.Source.Name, request.Name, func(ctx context.Context) (ops.Result, error) {
 		return m.ops.DeleteSnapshot(ctx, s, request.Forget)
 	}))
 }

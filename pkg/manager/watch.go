@@ -40,7 +40,7 @@ func (m *Manager) Watch(ctx context.Context, request WatchRequest) iter.Seq2[Cha
 				return
 			}
 			v, was := update.Value, shown[update.Key]
-			if v != nil && (request.Volume == "" || request.Volume == v.Name) && hasLabels(v.Labels, request.Labels) {
+			if v != nil && v.DeletedName == "" && (request.Volume == "" || request.Volume == v.Name) && hasLabels(v.Labels, request.Labels) {
 				if shown[update.Key] = v; !yield(Change{Volume: *v, Missed: update.Missed}, nil) {
 					return
 				}
@@ -128,6 +128,7 @@ func (w *watchRun) follow(ctx context.Context) {
 	w.board.Open()
 	go w.Store.Feed.Watch(ctx, record.Volumes, w.changed)
 	go w.Store.Feed.Watch(ctx, record.Uses, w.changed)
+	go w.Store.Feed.Watch(ctx, record.Silent, func(string) { w.changed("") })
 	go w.checkHealth(ctx)
 	// The pause lets a busy node's changes share the cost of waking the watchers.
 	for pause := time.Duration(0); w.Workers.Sleep(ctx, pause); {

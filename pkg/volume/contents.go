@@ -31,6 +31,8 @@ type Contents struct {
 	// not one filesystem that the plugin can mount, such as "a LUKS header". FS
 	// is then empty, and the device is never written to.
 	Foreign string
+	// Size is the number of bytes that the filesystem spans; 0 if unknown.
+	Size int64
 	// Used says that the filesystem has been mounted since it was made, so it is
 	// not the remains of an interrupted format.
 	Used bool

@@ -25,20 +25,23 @@ type Action string
 // The actions on one volume. Detach needs a node, Import a plugin and a handle,
 // and Restore a snapshot.
 const (
-	DoCancel  Action = "cancel"
-	DoDelete  Action = "delete"
-	DoDetach  Action = "detach"
-	DoForget  Action = "forget"
-	DoImport  Action = "import"
-	DoRepair  Action = "repair"
-	DoRestore Action = "restore"
-	DoShow    Action = "show"
-	DoUpdate  Action = "update"
-	DoWipe    Action = "wipe"
+	DoCancel    Action = "cancel"
+	DoDelete    Action = "delete"
+	DoDetach    Action = "detach"
+	DoForget    Action = "forget"
+	DoImport    Action = "import"
+	DoRepair    Action = "repair"
+	DoRestore   Action = "restore"
+	DoShow      Action = "show"
+	DoUnprotect Action = "unprotect"
+	DoUndelete  Action = "undelete"
+	DoUpdate    Action = "update"
+	DoWipe      Action = "wipe"
 )
 
-// The actions on a whole node.
+// The actions on a whole node. DetachAll needs the node.
 const (
+	DoDetachAll     Action = "detach-all"
 	DoDiscover      Action = "discover"
 	DoDrain         Action = "drain"
 	DoJoin          Action = "join"
@@ -85,6 +88,8 @@ func (r Remedy) String() string {
 		return fmt.Sprintf("cancel the unfinished work on volume %q", r.Volume)
 	case DoDetach:
 		return fmt.Sprintf("detach volume %q from node %q", r.Volume, r.Node)
+	case DoDetachAll:
+		return fmt.Sprintf("detach all volumes from node %q", r.Node)
 	case DoImport:
 		return fmt.Sprintf("import %q of plugin %s as volume %q", r.Handle, r.Plugin, r.Volume)
 	case DoRestore:

@@ -30,6 +30,10 @@ func Command(r volume.Remedy) string {
 		command += " --yes"
 	case volume.DoDetach:
 		command += " --node " + r.Node
+	case volume.DoDetachAll:
+		command = "detach --all --node " + r.Node
+	case volume.DoUnprotect:
+		command = "update " + r.Volume + " --protect=false"
 	case volume.DoImport:
 		command += " --plugin " + r.Plugin + " --handle " + Quote(r.Handle)
 	case volume.DoRestore:

@@ -20,6 +20,7 @@ type Options struct {
 	volume.Spec
 	record.ClaimDefaults
 	Labels map[string]string
+	Policy record.Policy
 	Adopt  bool
 }
 
@@ -132,7 +133,7 @@ func Normalize(r *record.Request) error {
 
 // OptionsOf returns the options of a request.
 func OptionsOf(r *record.Request) Options {
-	return Options{Spec: r.Spec, ClaimDefaults: r.Defaults, Labels: r.Labels}
+	return Options{Spec: r.Spec, ClaimDefaults: r.Defaults, Labels: r.Labels, Policy: r.Policy}
 }
 
 // Over returns o with the gaps filled from base, but for the parameters, and
@@ -153,6 +154,7 @@ func (o Options) Over(base Options) Options {
 	}
 	o.Access, o.Owner, o.Mode = cmp.Or(o.Access, base.Access, access), cmp.Or(o.Owner, base.Owner), cmp.Or(o.Mode, base.Mode)
 	o.Adopt, o.Labels = o.Adopt || base.Adopt, Merged(base.Labels, o.Labels)
+	o.Policy = o.Policy.Over(base.Policy)
 	inherited := secretref.ByPurpose(&base.Secrets)
 	for purpose, own := range secretref.ByPurpose(&o.Secrets) {
 		*own = cmp.Or(*own, *inherited[purpose])
@@ -174,6 +176,11 @@ func (d Described) Resolve(ctx context.Context, options, class Options, prepare 
 		if err := d.Require(volume.CanBlock); err != nil {
 			return options, err
 		}
+	}
+	if err := options.Policy.Check(); err != nil {
+		return options, err
+	} else if options.Policy.SnapshotEvery > 0 && !d.Can(volume.CanSnapshot) {
+		return options, d.Require(volume.CanSnapshot)
 	}
 	if !slices.Contains(d.Info.AccessModes, options.Access) {
 		return options, volume.Errorf(volume.ErrUnsupported, "plugin %s does not offer the access mode %s: use %s", d.Name, options.Access, errs.List(d.Info.AccessModes))

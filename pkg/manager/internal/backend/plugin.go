@@ -41,6 +41,7 @@ type Plugin struct {
 	Format         action[volume.FormatRequest]
 	Wipe           action[volume.WipeRequest]
 	Repair         query[volume.RepairRequest, volume.RepairResult]
+	Extents        query[volume.ExtentsRequest, []volume.Extent]
 	MountDevice    query[volume.MountDeviceRequest, volume.GlobalMount]
 	UnmountDevice  action[volume.UnmountDeviceRequest]
 	SetUp          query[volume.SetUpRequest, volume.Mount]
@@ -76,6 +77,7 @@ func New(impl volume.Plugin, log *slog.Logger, observe store.Observer) *Plugin {
 	p.Connect, p.Disconnect = findQuery(p, "Connect", volume.Connector.Connect), findAction(p, "Disconnect", volume.Connector.Disconnect)
 	p.Probe, p.Format = findQuery(p, "Probe", volume.Formatter.Probe), findAction(p, "Format", volume.Formatter.Format)
 	p.Wipe, p.Repair = findAction(p, "Wipe", volume.Wiper.Wipe), findQuery(p, "Repair", volume.Repairer.Repair)
+	p.Extents = findQuery(p, "Extents", volume.ExtentLister.Extents)
 	p.MountDevice = findQuery(p, "MountDevice", volume.DeviceMounter.MountDevice)
 	p.UnmountDevice = findAction(p, "UnmountDevice", volume.DeviceMounter.UnmountDevice)
 	p.SetUp, p.TearDown = findQuery(p, "SetUp", volume.Mounter.SetUp), findAction(p, "TearDown", volume.Unmounter.TearDown)
@@ -96,7 +98,7 @@ func findQuery[I, Q, R any](p *Plugin, name string, method func(I, context.Conte
 		return nil
 	}
 	return func(ctx context.Context, request Q) (result R, err error) {
-		err = p.call(ctx, name, func(ctx context.Context) (err error) {
+		err = p.Work(ctx, name, func(ctx context.Context) (err error) {
 			result, err = method(ability, ctx, request)
 			return err
 		})
@@ -110,7 +112,7 @@ func findAction[I, Q any](p *Plugin, name string, method func(I, context.Context
 		return nil
 	}
 	return func(ctx context.Context, request Q) error {
-		return p.call(ctx, name, func(ctx context.Context) error { return method(ability, ctx, request) })
+		return p.Work(ctx, name, func(ctx context.Context) error { return method(ability, ctx, request) })
 	}
 }
 
@@ -134,7 +136,8 @@ func Trace(ctx context.Context, name string, step *atomic.Pointer[Step]) context
 	return context.WithValue(ctx, traceKey{}, trace{name, step})
 }
 
-func (p *Plugin) call(ctx context.Context, method string, call func(context.Context) error) error {
+// Work runs a call of the plugin, or the manager's own work on its device, as a step with that name.
+func (p *Plugin) Work(ctx context.Context, method string, call func(context.Context) error) error {
 	if err := ctx.Err(); err != nil {
 		return volume.NoEffect(volume.Errorf(volume.ErrUnavailable, "gave up before %s: %w", method, err))
 	}

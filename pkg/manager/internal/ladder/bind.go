@@ -26,7 +26,7 @@ func (b binding) bind(ctx context.Context, guarded bool) (mount volume.Mount, er
 	}
 	r, claim := &b.State.Volume, b.claim
 	// A volume that came with data has it under its sub-path, or the settings are wrong.
-	cameWithData := r.Request.Handle+r.Request.FromSnapshot+r.Request.Clone != ""
+	cameWithData := r.Request.Handle+r.Request.FromSnapshot+r.Request.Clone != "" || r.Request.FromFile
 	request := volume.SetUpRequest{
 		Volume: r.Volume, Global: b.State.Global, Path: claim.Path, MountSpec: claim.Spec, Workload: claim.Workload, Labels: claim.Labels,
 		SubPathExpected: guarded && cameWithData && claim.Spec.SubPath != "" && claim.Spec.SubPath == r.Defaults.SubPath,

@@ -27,7 +27,7 @@ func (v *Volume) Release(ctx context.Context) error {
 	if err := v.moveTo(ctx, record.Ground); err != nil {
 		return err
 	}
-	if n.Writer, n.LastUser = "", ""; !n.Volume.Temporary() {
+	if n.Writer, n.LastUser = "", ""; !n.Volume.Temporary() || v.Pinned {
 		return nil
 	} else if err := n.Checkpoint(ctx, "released"); err != nil { // no claim may outlive its volume
 		return err
@@ -54,6 +54,7 @@ func (v *Volume) unbindEnded(ctx context.Context) (first error) {
 		err := binding{v, claim}.unbind(ctx)
 		if first = cmp.Or(first, err); err == nil {
 			n.Drop(claim)
+			v.Store.History.Add(ctx, v.Name, "TearDown", "workload "+claim.Workload, nil)
 		}
 	}
 	return first
@@ -135,6 +136,7 @@ func (v *Volume) Suspend(ctx context.Context) error {
 // here takes it back unasked.
 func (v *Volume) lose(ctx context.Context, cause error) error {
 	v.Log.Warn("another node took the volume; its claims here are dropped", "volume", v.Name, "cause", cause)
+	v.Store.History.Add(ctx, v.Name, "Lost", "", cause)
 	v.State.Lost, v.State.Drained = cause.Error(), false
 	for _, claim := range v.State.Live.Sorted() {
 		v.State.Release(claim)
@@ -180,7 +182,7 @@ func (v *Volume) At(ctx context.Context, r *record.Volume, at record.Rung, work 
 		return err
 	}
 	if !n.OnLadder() {
-		n.ReadOnly, n.Label = false, ""
+		n.ReadOnly, n.Label = r.Access.ReadOnly() && !v.Pinned, ""
 	}
 	err := v.moveTo(ctx, at)
 	if err == nil {

@@ -59,6 +59,8 @@ func New(s *store.Store, workers *sched.Workers, boot string, log *slog.Logger) 
 type slot struct {
 	state store.NodeState
 	step  atomic.Pointer[backend.Step]
+	// exclusive turns away the claims that a shared lock lets in.
+	exclusive bool
 }
 
 // Volume is a volume whose lock is held, for the length of one call.
@@ -69,6 +71,8 @@ type Volume struct {
 	// Set is the configuration that the call began under.
 	Set      *backend.Set
 	Takeover ownership.Takeover
+	// Pinned keeps a scratch volume that has no claim, for the manager to fill or to read.
+	Pinned bool
 
 	lock *sched.Lock[slot]
 	// shared says that the lock belongs to a copy, which lets claims in meanwhile.
@@ -111,6 +115,11 @@ func with[T any](ctx context.Context, l *Ladder, name string, urgent bool, work 
 			return
 		}
 		defer unlock()
+		if v.shared && v.lock.State.exclusive {
+			work = func(context.Context, *Volume) (none T, _ error) {
+				return none, volume.Errorf(volume.ErrUnavailable, "it is being moved or exported: try again afterwards, or %v", volume.DoCancel.On(name))
+			}
+		}
 		step := &v.lock.State.step
 		if v.abandon = &abandon; v.shared {
 			step = new(atomic.Pointer[backend.Step]) // the copy's step stays on show
@@ -168,6 +177,15 @@ func (l *Ladder) WithOther(ctx context.Context, name string, work func(context.C
 	return work(backend.Trace(ctx, name, &v.lock.State.step), v)
 }
 
+// Exclusively runs long work that does not touch the volume's state. A claim meanwhile is
+// refused at once.
+func (v *Volume) Exclusively(work func() error) error {
+	v.lock.State.exclusive = true
+	defer func() { v.lock.State.exclusive = false }()
+	defer v.lock.Share()()
+	return work()
+}
+
 // Trace returns a context whose plugin calls show as this volume's step.
 func (v *Volume) Trace(ctx context.Context) context.Context {
 	return backend.Trace(ctx, v.Name, &v.lock.State.step)
@@ -195,7 +213,7 @@ func (v *Volume) schedule() {
 	v.chores.Wait()
 	v.Touched(v.Name)
 	n := v.State
-	if n.Unusable != nil || n.Drained {
+	if n.Unusable != nil || n.Drained || v.shared && v.lock.State.exclusive {
 		return
 	}
 	releasing := len(n.Released) > 0 || len(n.Live) == 0 && n.Top > record.Ground

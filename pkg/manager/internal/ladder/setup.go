@@ -54,6 +54,11 @@ func (l *Ladder) Apply(ctx context.Context, name string, release []string, reque
 			// What this node had is void, but the caller asks anew.
 			result.Outcomes = v.setUp(ctx, requests)
 		}
+		for i, o := range result.Outcomes {
+			if o.New || o.Err != nil {
+				l.Store.History.Add(ctx, name, "SetUp", "workload "+requests[i].Claim.Workload, o.Err)
+			}
+		}
 		if len(release) > 0 {
 			result.Released.Held, result.ReleaseErr = v.finishRelease(ctx, release)
 		}

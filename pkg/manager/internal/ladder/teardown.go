@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/berth-volumes/berth/pkg/manager/internal/ownership"
 	"github.com/berth-volumes/berth/pkg/manager/internal/record"
 	"github.com/berth-volumes/berth/pkg/volume"
 )
@@ -102,7 +103,7 @@ func (v *Volume) Detach(ctx context.Context, node string, force bool) error {
 	if err := cmp.Or(v.Holds.CheckReach(r.LocalTo), err); err != nil {
 		return err
 	}
-	return v.Holds.Evict(ctx, plugin, r.ID, node, force)
+	return v.Holds.Evict(ctx, plugin, r.ID, node, ownership.Takeover{Force: force})
 }
 
 // Clear drops what this node remembers of a volume that it does not have.

@@ -25,6 +25,7 @@ func (r *Runner) Run(ctx context.Context) {
 	defer group.Wait()
 	if r.Store.Cluster != nil {
 		group.Go(func() { r.Members.Announce(ctx) })
+		group.Go(func() { r.Members.NoteSilence(ctx) })
 		group.Go(func() { r.Members.Report(ctx, func() []record.PluginHealth { return r.pluginHealth(ctx) }) })
 		group.Go(func() {
 			for range r.Members.Notifications(ctx) {
@@ -34,6 +35,8 @@ func (r *Runner) Run(ctx context.Context) {
 			}
 		})
 	}
+	group.Go(func() { r.runTimers(ctx) })
+	group.Go(func() { r.timers.Run(ctx, func(id string) { r.tick(ctx, id) }) })
 	group.Go(func() {
 		r.Exits.Run(ctx, func(name string) {
 			_, err := ladder.With(ctx, r.Ladder, name, func(ctx context.Context, v *ladder.Volume) (struct{}, error) { return struct{}{}, v.ReleaseExited(ctx) })
@@ -42,6 +45,9 @@ func (r *Runner) Run(ctx context.Context) {
 	})
 	r.Retries.Run(ctx, func(name string) { r.logUnfinished(ctx, name, r.retry(ctx, name)) })
 }
+
+// Review has Run look through the catalog for work.
+func (r *Runner) Review() { r.Retries.Hurry(wholeCatalog) }
 
 func (r *Runner) logUnfinished(ctx context.Context, name string, err error) {
 	if err != nil && ctx.Err() == nil {

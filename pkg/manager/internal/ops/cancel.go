@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/berth-volumes/berth/pkg/manager/internal/ladder"
 	"github.com/berth-volumes/berth/pkg/manager/internal/record"
@@ -11,32 +12,51 @@ import (
 	"github.com/berth-volumes/berth/pkg/volume"
 )
 
-// runningStep is a step that holds its volume's lock.
+// runningStep is work on a volume that is under way in this process.
 type runningStep struct {
-	work      []Work // what was pending when it began
-	interrupt context.CancelFunc
-	ended     chan struct{}
-	err       error
+	volume, name string
+	interrupt    context.CancelFunc
+	ended        chan struct{}
+	err          error
 }
 
-// interruptibly takes a step so that Cancel can stop it.
-func (j *job) interruptibly(ctx context.Context, op operation) error {
+// track lets the named work on a volume be shown, and be stopped by Cancel, until end is called with its result.
+func (r *Runner) track(ctx context.Context, volume, name string) (_ context.Context, end func(error)) {
 	ctx, interrupt := context.WithCancel(ctx)
-	defer interrupt()
-	step := &runningStep{work: j.Pending(), interrupt: interrupt, ended: make(chan struct{})}
-	defer j.swapStep(j.locked.Name, j.swapStep(j.locked.Name, step))
-	defer close(step.ended)
-	step.err = op.step(ctx, j)
-	return step.err
-}
-
-func (r *Runner) swapStep(name string, step *runningStep) (before *runningStep) {
+	step := &runningStep{volume: volume, name: name, interrupt: interrupt, ended: make(chan struct{})}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if before, r.steps[name] = r.steps[name], step; step == nil {
-		delete(r.steps, name)
+	r.steps[step] = true
+	return ctx, func(err error) {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		delete(r.steps, step)
+		step.err = err
+		interrupt()
+		close(step.ended)
 	}
-	return before
+}
+
+func (r *Runner) running(name string) (steps []*runningStep) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for step := range r.steps {
+		if step.volume == name {
+			steps = append(steps, step)
+		}
+	}
+	return steps
+}
+
+// Work returns a volume's pending work, and what else is running on it here.
+func (r *Runner) Work(v *record.Volume) []Work {
+	work := (&Subject{Volume: *v}).Pending()
+	for _, step := range r.running(v.Name) {
+		if !slices.ContainsFunc(work, func(w Work) bool { return w.Name == step.name }) {
+			work = append(work, Work{Name: step.name})
+		}
+	}
+	return work
 }
 
 // Cancelled is the result of [Runner.Cancel].
@@ -48,13 +68,17 @@ type Cancelled struct {
 
 // Cancel gives up the unfinished work on a volume and on its snapshots.
 func (r *Runner) Cancel(ctx context.Context, name string) (Cancelled, error) {
-	r.mu.Lock()
-	step := r.steps[name]
-	r.mu.Unlock()
-	if step != nil {
+	steps := r.running(name)
+	for _, step := range steps {
 		step.interrupt()
+	}
+	var stopped []Work
+	for _, step := range steps {
 		select {
 		case <-step.ended:
+			if step.err != nil {
+				stopped = []Work{{Name: step.name}}
+			}
 		case <-ctx.Done():
 			return Cancelled{}, r.GaveUp(ctx, name)
 		}
@@ -74,8 +98,8 @@ func (r *Runner) Cancel(ctx context.Context, name string) (Cancelled, error) {
 			return result, err
 		}
 		// A step that was interrupted may have cleaned up after itself.
-		if step != nil && step.err != nil && len(step.work) > 0 {
-			return Cancelled{step.work, []string{"it was stopped, and what it had begun is undone"}}, nil
+		if len(stopped) > 0 {
+			return Cancelled{stopped, []string{"it was stopped, and what it had begun is undone"}}, nil
 		} else if len(subjects) == 0 {
 			return result, store.ErrNoVolume
 		}

@@ -23,6 +23,8 @@ type creation struct{}
 type CreateRequest struct {
 	record.Request
 	Adopt, CheckBackend bool
+	// tag, if set, is the name in the volume's tags.
+	tag string
 }
 
 // Create makes a volume, unless the same request has made it.
@@ -61,7 +63,7 @@ func (c creation) begin(ctx context.Context, j *job, request CreateRequest) (ope
 		if twin, err := findTwin(ctx, j.locked, v, adopt); err != nil {
 			return nil, err
 		} else if twin != "" {
-			j.Result, err = Import(ctx, j.locked, ImportRequest{Request: record.Request{Class: v.Class, Plugin: v.Plugin, Handle: twin, Spec: request.Spec, Defaults: request.Defaults, Labels: request.Labels}})
+			j.Result, err = Import(ctx, j.locked, ImportRequest{Request: record.Request{Class: v.Class, Plugin: v.Plugin, Handle: twin, Spec: request.Spec, Defaults: request.Defaults, Labels: request.Labels, Policy: request.Policy}})
 			return nil, err
 		}
 	}

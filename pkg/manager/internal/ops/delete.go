@@ -18,17 +18,28 @@ import (
 // deletion destroys a backend volume, and then its record.
 type deletion struct{}
 
-// Delete destroys a volume that Berth owns and that no node holds.
-func (r *Runner) Delete(ctx context.Context, name string, onlyIfOurs bool) (Result, error) {
+// DeleteRequest has the options of [Runner.Delete].
+type DeleteRequest struct{ OnlyIfOurs, Reclaim bool }
+
+// Delete destroys a volume that Berth owns and that no node holds, or keeps it for a time if its policy says so.
+func (r *Runner) Delete(ctx context.Context, name string, request DeleteRequest) (Result, error) {
 	return r.run(ctx, name, func(ctx context.Context, j *job) (operation, error) {
 		if err := j.use(j.Store.Catalog.Volume(ctx, name)); err != nil {
 			return nil, errs.Ignore(err, store.ErrNoVolume)
 		}
 		v, self := &j.Volume, j.Store.Self
-		if !v.Owned {
+		if j.Handle = v.Handle; request.Reclaim && v.Policy.Retain && v.Phase == record.Ready {
+			j.Existed, j.Kept, j.Retained = true, true, true
+			return nil, nil
+		} else if err := v.CheckUnprotected(); err != nil && wasReady(v) {
+			return nil, err
+		} else if !v.Owned && v.Deleted != nil { // which a move has left
+			j.Existed, j.Kept = true, true
+			return nil, j.dropRecord(ctx, true, ownership.CheckUnheld)
+		} else if !v.Owned {
 			return nil, volume.Errorf(volume.ErrConflict, "it was imported and is not owned, so Berth will not destroy it: %v to drop its record", volume.DoForget.On(name))
 		}
-		if onlyIfOurs && j.Store.Cluster != nil && v.Maker != self.Node && v.LastHolder != self.Node && record.ParseOrigin(v.Tags).Root != self.Root {
+		if request.OnlyIfOurs && j.Store.Cluster != nil && v.Maker != self.Node && v.LastHolder != self.Node && record.ParseOrigin(v.Tags).Root != self.Root {
 			return nil, volume.Errorf(volume.ErrConflict, "this node neither made it nor used it last, so it is kept: %v to destroy it all the same", volume.DoDelete.On(name))
 		}
 		_, pluginErr := j.locked.Set.Plugin(v.Plugin)
@@ -42,7 +53,14 @@ func (r *Runner) Delete(ctx context.Context, name string, onlyIfOurs bool) (Resu
 		if len(j.copiesUnderWay(ctx, v)) > 0 {
 			return nil, volume.Errorf(volume.ErrInUse, "the backend is still making a clone of it: wait for that, or cancel it")
 		}
-		j.Existed, j.Handle = true, v.Handle
+		if j.Existed = true; v.Policy.KeepDeleted > 0 && v.Deleted == nil && v.Phase == record.Ready {
+			return nil, j.rename(ctx, "buried", func(v *record.Volume) error {
+				err := cmp.Or(v.CheckReady(), v.CheckUnprotected())
+				v.Bury(name, v.Policy.KeepDeleted)
+				v.Growing = false
+				return err
+			})
+		}
 		if err := (deletion{}).mark(ctx, j, false); err != nil {
 			j.Retries.Add(name) // the commit may have taken effect
 			return nil, errs.Ignore(err, store.ErrNoVolume)
@@ -57,6 +75,10 @@ func (deletion) mark(ctx context.Context, j *job, ifUnfinished bool) error {
 	return j.update(ctx, "deleting", func(v *record.Volume) error {
 		if j.first = v.Phase == record.Ready; j.first && ifUnfinished {
 			return nil
+		} else if j.first && v.Name != j.locked.Name {
+			return store.ErrNoVolume // another node has renamed or undeleted it
+		} else if j.first && v.Policy.Protect {
+			return v.CheckUnprotected()
 		}
 		v.Phase, v.Actor, v.Error, v.Discarded = record.Deleting, j.Store.Self, "", v.Discarded || v.Phase == record.Creating
 		return ownership.CheckUnheld(v)
@@ -167,7 +189,7 @@ func (deletion) unmark(ctx context.Context, j *job) error {
 func (deletion) snapshots(ctx context.Context, j *job, match func(*record.Snapshot) bool) (names []string, err error) {
 	all, _, err := j.Store.Catalog.Snapshots(ctx)
 	for _, s := range all {
-		if s.Source.ID == j.Volume.ID && match(s) {
+		if (s.Source.ID == j.Volume.ID || s.Plugin == j.Volume.Plugin && s.Source.Handle == j.Volume.Handle) && match(s) {
 			names = append(names, s.Tags.Name)
 		}
 	}

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"iter"
+	"reflect"
+	"slices"
 
 	"github.com/berth-volumes/berth/pkg/manager/internal/backend"
 	"github.com/berth-volumes/berth/pkg/manager/internal/errs"
@@ -91,8 +93,11 @@ func (r *Runner) newWaiter(ctx context.Context) *waiter {
 
 // drive takes an operation's steps until it is no longer pending, or one fails.
 func (j *job) drive(ctx context.Context, op operation) error {
+	name := kinds[slices.IndexFunc(kinds, func(k kind) bool { return reflect.TypeOf(k.operation) == reflect.TypeOf(op) })].name
 	for again := true; again; again = op.pending(&j.Subject) {
-		err := j.interruptibly(ctx, op)
+		stepCtx, end := j.track(ctx, j.locked.Name, name)
+		err := op.step(stepCtx, j)
+		end(err)
 		if j.first = false; err == nil {
 			err = j.reload(ctx)
 		}

@@ -28,7 +28,9 @@ func (r *Runner) Forget(ctx context.Context, name string, force bool) (Forgotten
 	return ladder.With(ctx, r.Ladder, name, func(ctx context.Context, locked *ladder.Volume) (Forgotten, error) {
 		j := &job{Runner: r, locked: locked}
 		v, err := r.Store.Catalog.Volume(ctx, name)
-		if force && (err == nil || errs.IsAny(err, store.ErrNoVolume, record.ErrDamaged)) {
+		if err == nil && wasReady(v) && v.Policy.Protect {
+			return Forgotten{}, v.CheckUnprotected()
+		} else if force && (err == nil || errs.IsAny(err, store.ErrNoVolume, record.ErrDamaged)) {
 			return forgetByForce(ctx, j, v, errors.Is(err, record.ErrDamaged))
 		} else if err := j.use(v, err); err != nil {
 			return Forgotten{}, errs.Ignore(err, store.ErrNoVolume)

@@ -50,7 +50,7 @@ func tryImport(ctx context.Context, locked *ladder.Volume, request ImportRequest
 	if err := errs.Ignore(err, store.ErrNoVolume); err != nil {
 		return nil, false, err
 	}
-	if have != nil && have.Inline == request.Inline && record.Same(have.Request, request.Request) && hasContext(have, request.Known.Context) {
+	if have != nil && have.Inline == request.Inline && !have.Updated && record.Same(have.Request, request.Request) && hasContext(have, request.Known.Context) {
 		return have, true, nil
 	}
 	if v, err = validate(ctx, locked, request); err != nil {
@@ -83,7 +83,7 @@ func checkSameImport(have, want *record.Volume, given map[string]string) error {
 	switch {
 	case have.Plugin != want.Plugin || have.Handle != want.Handle:
 		return volume.Errorf(volume.ErrConflict, "that name belongs to %q of plugin %s: choose another", have.Handle, have.Plugin)
-	case !record.Same(have.Spec, want.Spec) || !record.Same(have.Defaults, want.Defaults) || have.Owned != want.Owned || have.Inline != want.Inline || !maps.Equal(have.Labels, want.Labels) ||
+	case !record.Same(have.Spec, want.Spec) || !record.Same(have.Defaults, want.Defaults) || have.Owned != want.Owned || have.Inline != want.Inline || !maps.Equal(have.Labels, want.Labels) || have.Policy != want.Policy ||
 		have.Request.FormatIfBlank != want.Request.FormatIfBlank:
 		return volume.Errorf(volume.ErrConflict, "it is known with other settings: to change them, %v and import it again", volume.DoForget.On(have.Name))
 	case !hasContext(have, given) && !maps.Equal(have.Context, want.Context):
@@ -107,6 +107,9 @@ func validate(ctx context.Context, locked *ladder.Volume, request ImportRequest)
 	}
 	if v.Class, v.Owned, v.Inline, v.Contents = name, request.Own, request.Inline, record.Formatted; request.FormatIfBlank {
 		v.Contents = record.Blank
+	}
+	if v.Inline {
+		v.Policy = record.Policy{Failover: v.Policy.Failover}
 	}
 	given := v.Volume
 	given.Handle, given.Size, given.Context, given.Topology = request.Handle, request.Known.Size, maps.Clone(request.Known.Context), slices.Clone(request.Known.Topology)

@@ -20,9 +20,11 @@ type Result struct {
 	// Existed says that the record was there before the call, and Unchanged that there was nothing to do.
 	Existed, Unchanged bool
 	// Kept says that a deletion left the backend's volume, which has the given Handle.
-	Kept   bool
-	Handle string
-	Report string
+	Kept bool
+	// Retained says that its record stays too.
+	Retained bool
+	Handle   string
+	Report   string
 }
 
 // job is the work on one record under its volume's lock. A snapshot is changed

@@ -5,11 +5,13 @@ package ops
 
 import (
 	"context"
+	"strings"
 	"sync"
 
 	"github.com/berth-volumes/berth/pkg/manager/internal/ladder"
 	"github.com/berth-volumes/berth/pkg/manager/internal/ownership"
 	"github.com/berth-volumes/berth/pkg/manager/internal/record"
+	"github.com/berth-volumes/berth/pkg/manager/internal/sched"
 )
 
 // Subject is the record that an operation works on. The other one is zero, and so
@@ -44,6 +46,7 @@ var kinds = []kind{
 	{expansion{}, "expand", false},
 	{wiping{}, "wipe", true},
 	{repairing{}, "repair", true},
+	{replacement{}, "replace", false},
 	{snapshotting{}, "snapshot", false},
 	{snapshotDeletion{}, "delete-snapshot", false},
 }
@@ -96,15 +99,24 @@ type Runner struct {
 	*ladder.Ladder
 	Uses *ownership.Uses
 
+	// timers has the ids of the volumes with work at a set time, and timed the news of them.
+	timers *sched.Retries
+	timed  *sched.Set
+
 	mu    sync.Mutex
-	steps map[string]*runningStep // by volume
+	steps map[*runningStep]bool
 }
 
 // NewRunner returns the runner for a ladder.
 func NewRunner(l *ladder.Ladder) *Runner {
 	uses := &ownership.Uses{Holds: l.Holds, Failed: func() { l.Retries.Add(wholeCatalog) }}
 	l.Store.Feed.Subscribe(uses.Changed)
-	r := &Runner{Ladder: l, Uses: uses, steps: map[string]*runningStep{}}
+	r := &Runner{Ladder: l, Uses: uses, timers: sched.NewRetries(l.Workers, 0), timed: sched.NewSet(), steps: map[*runningStep]bool{}}
+	l.Store.Feed.Subscribe(func(key string) {
+		if strings.HasPrefix(key, record.Timed) {
+			r.timed.Add("")
+		}
+	})
 	l.Dispose = func(ctx context.Context, v *ladder.Volume) error {
 		return (&job{Runner: r, locked: v, Result: Result{Subject: Subject{Volume: v.State.Volume}}}).dispose(ctx)
 	}

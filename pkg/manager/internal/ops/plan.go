@@ -96,10 +96,10 @@ func plan(ctx context.Context, locked *ladder.Volume, request CreateRequest) (v 
 		v.Fresh, v.Filled = p.Probe != nil, true
 	}
 	if request.Scratch {
-		v.ScratchOf = v.Actor.Root
+		v.ScratchOf, v.Policy = v.Actor.Root, record.Policy{}
 	}
 	v.Quiesced = v.Quiesced && v.Access.ReadOnly()
-	v.Tags = volume.Tags{Token: v.ID, Name: v.Name, Origin: record.NewOrigin(v.Actor, v.Spec, v.Defaults)}
+	v.Tags = volume.Tags{Token: v.ID, Name: cmp.Or(request.tag, v.Name), Origin: record.NewOrigin(v.Actor, v.Spec, v.Defaults)}
 	return v, request.Adopt || class.Adopt, nil
 }
 
@@ -131,6 +131,7 @@ func newRecord(locked *ladder.Volume, phase record.Phase, asked record.Request) 
 func resolve(ctx context.Context, p backend.Described, v *record.Volume, class backend.Options, prepare volume.PrepareRequest) error {
 	prepare.Name = v.Name
 	options, err := p.Resolve(ctx, backend.OptionsOf(&v.Request), class, prepare)
+	v.Policy = options.Policy
 	v.Labels, v.SizeNotEnforced, v.Ephemeral = options.Labels, p.Info.SizeNotEnforced, p.Info.Ephemeral
 	if v.Plugin, v.Spec, v.Defaults = p.Name, options.Spec, options.ClaimDefaults; p.Info.Local {
 		v.LocalTo = v.Actor.Node
@@ -146,7 +147,7 @@ func equivalent(have, want *record.Volume, adopt bool) bool {
 	sizeFits := want.Asked == have.Asked || want.Asked == have.Size || want.Request.Size != 0 && want.Asked == have.Request.Size
 	return have.Plugin == want.Plugin && sizeFits && record.Same(have.Spec, want.Spec) && record.Same(have.Defaults, want.Defaults) &&
 		have.Request.FromSnapshot == want.Request.FromSnapshot && have.Request.Clone == want.Request.Clone && have.Owned == want.Owned &&
-		maps.Equal(have.Labels, want.Labels) && have.ScratchOf == want.ScratchOf
+		maps.Equal(have.Labels, want.Labels) && have.ScratchOf == want.ScratchOf && have.Policy == want.Policy
 }
 
 // findTwin looks for an untracked backend volume with the name of the one about

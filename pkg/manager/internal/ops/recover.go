@@ -27,6 +27,7 @@ type Outcome struct {
 	// Failed will be tried again. So will Releasing, which says what still holds
 	// the volume. Stalled waits for a person.
 	Failed, Releasing, Stalled error
+	expired                    *record.Volume
 }
 
 // Recover brings every volume to what its records want.
@@ -48,6 +49,9 @@ func (r *Runner) Recover(ctx context.Context) ([]Outcome, error) {
 		const patience = 3 * time.Second
 		poll, began := r.Workers.Poller(), r.Workers.Clock.Now()
 		first, waiting := r.resume(ctx, name, work[name], true)
+		if first.expired != nil { // which an agent sees to by itself
+			first.Stalled = cmp.Or(first.Stalled, r.purge(ctx, first.expired))
+		}
 		o := first
 		for waiting && r.Workers.Clock.Since(began) < patience && poll(ctx) {
 			o, waiting = r.resume(ctx, name, work[name], true)
@@ -66,7 +70,7 @@ func (r *Runner) unfinished(ctx context.Context) (work map[string][]Subject, dam
 	}
 	work = map[string][]Subject{}
 	for _, v := range volumes {
-		if s := (&Subject{Volume: *v}); r.ours(s) && (len(s.Pending()) > 0 || v.Inline || len(v.Holds) > 0) || v.ScratchOf == r.Store.Self.Root {
+		if s := (&Subject{Volume: *v}); r.ours(s) && (len(s.Pending()) > 0 || v.Inline || len(v.Holds) > 0) || v.ScratchOf == r.Store.Self.Root || r.expired(v) {
 			work[v.Name] = nil
 		}
 	}
@@ -141,6 +145,9 @@ func (j *job) tidy(ctx context.Context, o *Outcome) error {
 			return err
 		}
 	}
+	if j.expired(&j.Volume) {
+		o.Busy, o.expired = true, new(j.Volume)
+	}
 	if j.Volume.Inline && j.ours(&j.Subject) || j.Volume.ScratchOf == j.Store.Self.Root && j.Volume.Phase != record.Deleting {
 		o.Busy = true
 		return j.dispose(ctx)
@@ -159,7 +166,7 @@ func (j *job) resume(ctx context.Context, o *Outcome) (err error) {
 		if err != nil || !j.ours(&j.Subject) {
 			break
 		} else if o.Busy = true; !halted && work.kind.pending(&j.Subject) {
-			err = j.drive(ctx, work.kind)
+			err = j.drive(ctx, work.kind.operation)
 		}
 	}
 	if errors.Is(err, volume.ErrInUse) { // it waits for an unmount, and is retried meanwhile

@@ -27,68 +27,68 @@ type snapshotting struct {
 
 // SnapshotRequest is the argument of [Runner.CreateSnapshot].
 type SnapshotRequest struct {
-	Volume, Name string
-	Parameters   map[string]string
-	NoFreeze     bool
+	Volume, Name        string
+	Parameters          map[string]string
+	NoFreeze, Scheduled bool
 }
 
 // CreateSnapshot takes a snapshot, unless the same request has taken it.
 func (r *Runner) CreateSnapshot(ctx context.Context, request SnapshotRequest) (Result, error) {
 	return r.run(ctx, request.Volume, func(ctx context.Context, j *job) (operation, error) {
-		have, err := j.Store.Catalog.Snapshot(ctx, request.Name)
-		if err := cmp.Or(err, backend.CheckPairs("a parameter", request.Parameters)); err != nil {
+		op, err := planSnapshot(ctx, j, request)
+		if err != nil || j.Snapshot.Phase == record.Ready {
 			return nil, err
+		} else if j.first = !j.Existed; j.Existed {
+			return op, nil
 		}
-		source, err := j.locked.Find(ctx)
-		if err != nil {
-			return nil, err
+		err = j.Store.Catalog.Save(ctx, "snapshot-creating", request.Volume, store.PutNew(record.Snapshots+request.Name, j.Snapshot))
+		if errors.Is(err, kv.ErrChanged) {
+			return nil, errNameTaken(request.Name)
+		} else if err != nil {
+			j.Retries.Add(request.Volume) // the commit may have taken effect
 		}
-		if have != nil {
-			j.Snapshot = *have
-			cut := have.Phase != record.Deleting && have.Handle != ""
-			if have.Source.ID != source.ID || have.Phase == record.Creating && !j.ours(&j.Subject) || cut && !maps.Equal(have.Parameters, request.Parameters) {
-				return nil, errNameTaken(request.Name)
-			} else if j.Existed = cut; have.Phase == record.Ready {
-				return nil, nil
-			} else if cut {
-				return snapshotting{}, nil
-			} else if err := (snapshotDeletion{}).discard(ctx, j); err != nil {
-				return nil, err
-			}
-		}
-		op := snapshotting{source, request.NoFreeze}
-		return op, op.begin(ctx, j, request)
+		return op, err
 	})
 }
 
+var errTaken = volume.Errorf(volume.ErrConflict, "the name is taken")
+
 func errNameTaken(name string) error {
-	return volume.Errorf(volume.ErrConflict, "the snapshot name %s is taken: choose another, or delete that snapshot", name)
+	return volume.Errorf(errTaken, "the snapshot name %s is taken: choose another, or delete that snapshot", name)
 }
 
-func (o snapshotting) begin(ctx context.Context, j *job, request SnapshotRequest) error {
-	v := o.source
+// planSnapshot gives the job the record that the request has made before, or else a new one to store.
+func planSnapshot(ctx context.Context, j *job, request SnapshotRequest) (op snapshotting, err error) {
+	have, err := j.Store.Catalog.Snapshot(ctx, request.Name)
+	if err := cmp.Or(err, backend.CheckPairs("a parameter", request.Parameters)); err != nil {
+		return op, err
+	}
+	v, err := j.locked.Find(ctx)
+	if op = (snapshotting{v, request.NoFreeze}); err != nil {
+		return op, err
+	}
+	if have != nil {
+		j.Snapshot, j.Existed = *have, have.Phase != record.Deleting && have.Handle != ""
+		if have.Source.ID != v.ID || have.Phase == record.Creating && !j.ours(&j.Subject) || j.Existed && !maps.Equal(have.Parameters, request.Parameters) {
+			return op, errNameTaken(request.Name)
+		} else if j.Existed {
+			return op, nil
+		} else if err := (snapshotDeletion{}).discard(ctx, j); err != nil {
+			return op, err
+		}
+	}
 	p, err := j.locked.Set.Describe(ctx, v.Plugin, volume.CanSnapshot)
 	if err := cmp.Or(err, j.Holds.CheckReach(v.LocalTo), v.CheckNotWiping()); err != nil {
-		return err
+		return op, err
+	} else if len(request.Parameters) > 0 && !p.Info.SnapshotParameters {
+		return op, volume.Errorf(volume.ErrInvalid, "plugin %s takes no parameters for a snapshot: leave them out", p.Name)
 	}
 	tags := volume.Tags{Token: uuid.NewString(), Name: request.Name, Origin: record.NewOrigin(j.Store.Self, v.Spec, v.Defaults)}
-	s := record.Snapshot{
-		Snapshot: volume.Snapshot{Source: v.Volume, Tags: tags}, Plugin: v.Plugin, Phase: record.Creating, Actor: j.Store.Self,
-		LocalTo: v.LocalTo, Defaults: v.Defaults, Behind: v.Behind, Fresh: v.Fresh, Created: time.Now(),
+	j.Snapshot = record.Snapshot{
+		Snapshot: volume.Snapshot{Source: v.Volume, Tags: tags}, Plugin: v.Plugin, Phase: record.Creating, Actor: j.Store.Self, LocalTo: v.LocalTo,
+		Defaults: v.Defaults, Behind: v.Behind, Fresh: v.Fresh, Created: time.Now(), Parameters: maps.Clone(request.Parameters), Scheduled: request.Scheduled,
 	}
-	if s.Parameters = maps.Clone(request.Parameters); len(s.Parameters) > 0 && !p.Info.SnapshotParameters {
-		return volume.Errorf(volume.ErrInvalid, "plugin %s takes no parameters for a snapshot: leave them out", p.Name)
-	} else if err := j.Store.Catalog.Admit(ctx, &s); err != nil {
-		return err
-	}
-	j.Snapshot, j.first = s, true
-	err = j.Store.Catalog.Save(ctx, "snapshot-creating", v.Name, store.PutNew(record.Snapshots+request.Name, s))
-	if errors.Is(err, kv.ErrChanged) {
-		return errNameTaken(request.Name)
-	} else if err != nil {
-		j.Retries.Add(v.Name) // the commit may have taken effect
-	}
-	return err
+	return op, j.Store.Catalog.Admit(ctx, &j.Snapshot)
 }
 
 func (snapshotting) pending(s *Subject) bool { return s.Snapshot.Phase == record.Creating }
@@ -149,14 +149,16 @@ func (snapshotting) cut(ctx context.Context, j *job, device volume.Device) (volu
 
 // note records the backend's snapshot, and that it is ready if so.
 func (snapshotting) note(ctx context.Context, j *job, cut volume.Snapshot, quiesced bool) error {
-	return j.updateSnapshot(ctx, "snapshot-cut", func(s *record.Snapshot) error {
-		s.Handle, s.Context, s.Size, s.Quiesced = cut.Handle, cut.Context, cmp.Or(cut.Size, s.Source.Size), quiesced
-		if !cut.Ready || s.Phase != record.Creating {
-			return nil
-		}
-		s.Ready, s.Phase, s.Error = true, record.Ready, ""
-		return j.Store.KeepReceipt(s.Tags.Token, record.Receipt{Snapshot: s})
-	})
+	return j.updateSnapshot(ctx, "snapshot-cut", func(s *record.Snapshot) error { return noteCut(j, s, cut, quiesced) })
+}
+
+func noteCut(j *job, s *record.Snapshot, cut volume.Snapshot, quiesced bool) error {
+	s.Handle, s.Context, s.Size, s.Quiesced = cut.Handle, cut.Context, cmp.Or(cut.Size, s.Source.Size), quiesced
+	if !cut.Ready || s.Phase != record.Creating {
+		return nil
+	}
+	s.Ready, s.Phase, s.Error = true, record.Ready, ""
+	return j.Store.KeepReceipt(s.Tags.Token, record.Receipt{Snapshot: s})
 }
 
 func (snapshotting) abort(ctx context.Context, j *job) (string, error) {

@@ -54,10 +54,13 @@ func (r *Runner) Scratch(ctx context.Context, locked *ladder.Volume, request Cre
 func (j *job) dispose(ctx context.Context) error {
 	if j.Volume.Inline {
 		return errs.Ignore(j.dropRecord(ctx, false, ownership.CheckUnheld), volume.ErrInUse)
-	} else if j.Volume.ScratchOf != j.Store.Self.Root {
-		return nil
 	}
-	err := deletion{}.mark(ctx, j, false)
+	err := j.reload(ctx) // the manager's own may have become a lasting volume
+	if err == nil && j.Volume.ScratchOf != j.Store.Self.Root {
+		return nil
+	} else if err == nil {
+		err = deletion{}.mark(ctx, j, false)
+	}
 	if err == nil {
 		err = j.drive(ctx, deletion{})
 	}

@@ -3,39 +3,172 @@ package ops
 import (
 	"cmp"
 	"context"
+	"errors"
 	"maps"
+	"slices"
 
 	"github.com/berth-volumes/berth/pkg/manager/internal/backend"
 	"github.com/berth-volumes/berth/pkg/manager/internal/ownership"
 	"github.com/berth-volumes/berth/pkg/manager/internal/record"
+	"github.com/berth-volumes/berth/pkg/manager/internal/store"
 	"github.com/berth-volumes/berth/pkg/volume"
 )
 
-// Update changes the settings of a volume that no node holds, and its context if one is given.
-func (r *Runner) Update(ctx context.Context, name string, change func(*volume.Spec), volumeContext map[string]string) (Result, error) {
+// Settings are what [Runner.Update] can change.
+type Settings struct {
+	backend.Options
+	Context map[string]string
+}
+
+// Update changes a volume's settings. Its access mode needs it to be unused, and with
+// ifUnused so does any change.
+func (r *Runner) Update(ctx context.Context, name string, ifUnused bool, change func(*Settings)) (Result, error) {
 	return r.run(ctx, name, func(ctx context.Context, j *job) (operation, error) {
-		if err := cmp.Or(j.use(j.locked.Find(ctx)), j.locked.Vacate(ctx), backend.CheckPairs("the context", volumeContext)); err != nil {
+		if err := j.use(j.locked.Find(ctx)); err != nil {
 			return nil, err
 		}
 		before := j.Volume
-		options := backend.Options{Spec: before.Spec}
-		change(&options.Spec)
-		options, err := options.Normalized()
-		p, describeErr := j.locked.Set.Describe(ctx, before.Plugin)
-		if err := cmp.Or(err, describeErr); err != nil {
-			return nil, err
-		} else if options, err = p.Resolve(ctx, options, backend.Options{}, volume.PrepareRequest{Name: name, Blank: before.Contents == record.Blank}); err != nil {
+		was := Settings{backend.Options{Spec: before.Spec, ClaimDefaults: before.Defaults, Labels: before.Labels, Policy: before.Policy}, before.Context}
+		now, err := changed(ctx, j, was, change)
+		if j.Unchanged = err == nil && record.Same(now, was); j.Unchanged || err != nil {
 			return nil, err
 		}
-		return nil, j.update(ctx, "updated", func(v *record.Volume) error {
-			if err := cmp.Or(ownership.CheckUnheld(v), v.CheckReady()); err != nil {
-				return err
-			} else if change(&v.Request.Spec); volumeContext != nil {
-				v.Context = maps.Clone(volumeContext)
+		if ifUnused = ifUnused || now.Access != was.Access; ifUnused {
+			if err := j.locked.Vacate(ctx); err != nil {
+				return nil, err
 			}
-			v.Spec, v.Quiesced = options.Spec, v.Quiesced && options.Access.ReadOnly()
-			j.Unchanged = record.Same(v.Volume, before.Volume)
+		}
+		err = j.update(ctx, "updated", func(v *record.Volume) error {
+			if err := v.CheckReady(); err != nil {
+				return err
+			} else if ifUnused && len(v.Holds) > 0 {
+				return ownership.CheckUnheld(v)
+			} else if !record.Same(v.Request, before.Request) || !record.Same(v.Volume, before.Volume) {
+				return volume.Errorf(volume.ErrUnavailable, "another node has just changed it: try again")
+			}
+			v.Spec, v.Defaults, v.Labels, v.Policy, v.Context = now.Spec, now.ClaimDefaults, now.Labels, now.Policy, now.Context
+			v.Quiesced, v.Updated = v.Quiesced && v.Access.ReadOnly(), true
+			if err := j.Store.Catalog.Admit(ctx, v); err != nil {
+				return err
+			}
 			return j.Store.KeepReceipt(v.ID, record.Receipt{Volume: v})
+		})
+		if err != nil {
+			return nil, err
+		}
+		n := j.locked.State
+		if was.Labels, was.Policy = now.Labels, now.Policy; !record.Same(now, was) && (len(j.Volume.Holds) > 0 || n.Claimed()) {
+			volume.Warn(ctx, "it is in use, so the change takes effect once its claims have been released")
+		}
+		if n.Volume.ID == before.ID {
+			n.Use(&j.Volume)
+		}
+		return nil, n.Checkpoint(ctx, "updated")
+	})
+}
+
+// changed returns the settings after a change, checked as those of a new volume are.
+func changed(ctx context.Context, j *job, was Settings, change func(*Settings)) (now Settings, err error) {
+	now, now.Labels = was, maps.Clone(was.Labels)
+	change(&now)
+	if now.Options, err = now.Normalized(); cmp.Or(err, backend.CheckPairs("the context", now.Context)) != nil || record.Same(now.Spec, was.Spec) {
+		return now, cmp.Or(err, backend.CheckPairs("the context", now.Context), now.Policy.Check())
+	}
+	p, err := j.locked.Set.Describe(ctx, j.Volume.Plugin)
+	if err == nil {
+		now.Options, err = p.Resolve(ctx, now.Options, backend.Options{}, volume.PrepareRequest{Name: j.Volume.Name, Blank: j.Volume.Contents == record.Blank})
+	}
+	return now, err
+}
+
+// Rename gives a volume with no claims another name.
+func (r *Runner) Rename(ctx context.Context, name, to string) (Result, error) {
+	if err := volume.CheckName("volume", to); err != nil {
+		return Result{}, err
+	}
+	return r.run(ctx, name, func(ctx context.Context, j *job) (operation, error) {
+		err := j.use(j.locked.Find(ctx))
+		if errors.Is(err, store.ErrNoVolume) { // this may be a repeat
+			if j.Unchanged = j.use(j.Store.Catalog.Volume(ctx, to)) == nil && j.Volume.FormerName == name; j.Unchanged {
+				return nil, j.renameSnapshots(ctx)
+			}
+		}
+		if j.Unchanged = to == name; err != nil || j.Unchanged {
+			return nil, err
+		} else if j.Volume.Temporary() {
+			return nil, volume.Errorf(volume.ErrConflict, "it lasts only as long as its claims, and keeps its name")
+		} else if err := j.checkIdle(ctx); err != nil {
+			return nil, err
+		}
+		return nil, j.rename(ctx, "renamed", func(v *record.Volume) error {
+			v.Name, v.FormerName = to, name
+			return v.CheckReady()
+		})
+	})
+}
+
+// checkIdle refuses a volume that is claimed here, or has unfinished work.
+func (j *job) checkIdle(ctx context.Context) error {
+	if err := j.locked.Vacate(ctx); err != nil {
+		return err
+	}
+	subjects, err := j.subjects(ctx, j.locked.Name)
+	for _, subject := range subjects {
+		if work := subject.Pending(); len(work) > 0 {
+			return volume.Errorf(volume.ErrInUse, "its %s is unfinished: wait for that, or %v", work[0].Name, volume.DoCancel.On(j.locked.Name))
+		}
+	}
+	return err
+}
+
+// rename makes a change that gives a volume, which no node holds, another name.
+func (j *job) rename(ctx context.Context, what string, change func(*record.Volume) error) error {
+	if err := j.locked.Clear(ctx); err != nil {
+		return err
+	}
+	err := j.update(ctx, what, func(v *record.Volume) error { return cmp.Or(ownership.CheckUnheld(v), change(v)) })
+	if err != nil {
+		return err
+	}
+	return j.renameSnapshots(ctx)
+}
+
+// renameSnapshots brings the volume's name up to date in its receipt and its snapshots.
+func (j *job) renameSnapshots(ctx context.Context) error {
+	snapshots, _, err := j.Store.Catalog.Snapshots(ctx)
+	for _, s := range snapshots {
+		if err == nil && s.Source.ID == j.Volume.ID && s.Source.Name != j.Volume.Name && s.Phase == record.Ready && s.CheckKnown() == nil {
+			_, err = j.Store.Catalog.UpdateSnapshot(ctx, "renamed", s, func(s *record.Snapshot) error {
+				s.Source.Name = j.Volume.Name
+				return j.Store.KeepReceipt(s.Tags.Token, record.Receipt{Snapshot: s})
+			})
+		}
+	}
+	return cmp.Or(j.Store.KeepReceipt(j.Volume.ID, record.Receipt{Volume: &j.Volume}), err)
+}
+
+// Undelete gives a deleted volume that is still kept a name again: as, or else its old
+// one. Name is its old name, for the one deleted last, or the one that it is kept under.
+func (r *Runner) Undelete(ctx context.Context, name, as string) (Result, error) {
+	volumes, _, err := r.Store.Catalog.Volumes(ctx)
+	volumes = slices.DeleteFunc(volumes, func(v *record.Volume) bool { return v.Deleted == nil || v.Name != name && v.Deleted.Name != name })
+	if err != nil || len(volumes) == 0 {
+		return Result{}, cmp.Or(err, volume.Errorf(volume.ErrNotFound, "no deleted volume of that name is kept"))
+	}
+	kept := slices.MaxFunc(volumes, func(a, b *record.Volume) int { return a.Deleted.At.Compare(b.Deleted.At) })
+	if as = cmp.Or(as, kept.Deleted.Name); volume.CheckName("volume", as) != nil {
+		return Result{}, volume.CheckName("volume", as)
+	}
+	return r.run(ctx, kept.Name, func(ctx context.Context, j *job) (operation, error) {
+		j.Volume = *kept
+		return nil, j.rename(ctx, "undeleted", func(v *record.Volume) error {
+			if v.Name != kept.Name {
+				return volume.Errorf(volume.ErrConflict, "it has just been undeleted as %s", v.Name)
+			}
+			v.Deleted, v.Error = nil, ""
+			err := v.CheckReady()
+			v.Name = as
+			return err
 		})
 	})
 }

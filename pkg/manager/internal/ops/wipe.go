@@ -20,7 +20,7 @@ func (r *Runner) Wipe(ctx context.Context, name string) (Result, error) {
 		if _, err := j.findWritable(ctx, volume.CanWipe); err != nil {
 			return nil, err
 		}
-		return wiping{}, j.locked.Vacate(ctx)
+		return wiping{}, cmp.Or(j.Volume.CheckUnprotected(), j.locked.Vacate(ctx))
 	})
 }
 

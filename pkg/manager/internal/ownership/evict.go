@@ -29,32 +29,33 @@ type eviction struct {
 	*Holds
 	plugin   backend.Described
 	id, node string
+	Takeover
 }
 
 // Evict ends another node's hold in three steps. A mark in the catalog stops that
 // node from climbing any further, the fence stops its writes, and only then does
 // the catalog offer the volume to others.
-func (h *Holds) Evict(ctx context.Context, p *backend.Plugin, id, node string, force bool) error {
+func (h *Holds) Evict(ctx context.Context, p *backend.Plugin, id, node string, takeover Takeover) error {
 	described, err := p.Describe(ctx)
 	if err != nil {
 		return err
 	}
-	e := eviction{h, described, id, node}
+	e := eviction{h, described, id, node, takeover}
 	for {
-		if err := e.attempt(ctx, force); !errors.Is(err, errAnotherHold) {
+		if err := e.attempt(ctx); !errors.Is(err, errAnotherHold) {
 			return errs.Ignore(err, errNoHold)
 		}
 	}
 }
 
-func (e eviction) attempt(ctx context.Context, force bool) error {
+func (e eviction) attempt(ctx context.Context) error {
 	var before record.Hold
 	v, err := e.Store.Catalog.Update(ctx, "evicting", e.id, func(v *record.Volume) error {
 		var held bool
 		if before, held = v.Holds[e.node]; !held {
 			return errNoHold
 		}
-		if e.mark(v, true); force {
+		if e.mark(v, true); e.Force && !e.Failover {
 			return nil
 		}
 		return e.checkAllowed(ctx, before)
@@ -85,6 +86,7 @@ func (e eviction) attempt(ctx context.Context, force bool) error {
 	}, kv.Delete(usesKey(e.id, e.node)), notification(e.node))
 	if err = cmp.Or(err, again); err == nil {
 		e.Log.Warn("took the volume from another node", "volume", v.Name, "node", e.node)
+		e.Store.History.Add(ctx, v.Name, "Fence", "node "+e.node, nil)
 	}
 	return err
 }
@@ -101,7 +103,9 @@ func (e eviction) checkAllowed(ctx context.Context, hold record.Hold) error {
 		return volume.Errorf(volume.ErrConflict, "plugin %s cannot fence node %s: make sure that it has stopped, then %v", e.plugin.Name, e.node, volume.DoForce.Here())
 	}
 	agent, err := store.Read[string](ctx, e.Store.Catalog, record.Alive+e.node)
-	if agent == nil || *agent != hold.Root || hold.Evicted {
+	if agent != nil && e.Failover {
+		return volume.Errorf(volume.ErrConflict, "node %s holds it, and is alive again", e.node)
+	} else if agent == nil || *agent != hold.Root || hold.Evicted {
 		return err
 	}
 	// A node that has published nothing yet is in the middle of a mount.

@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/berth-volumes/berth/pkg/internal/kv"
 	"github.com/berth-volumes/berth/pkg/manager/internal/backend"
@@ -32,6 +33,8 @@ type Takeover struct {
 	Allowed bool
 	// Force goes ahead although the node cannot be fenced, or is alive and has claims.
 	Force bool
+	// Failover takes it from a node that has been silent for as long as its policy says.
+	Failover bool
 }
 
 // Mine reports whether this root has a hold on v, of any epoch.
@@ -69,12 +72,19 @@ func CheckUnheld(v *record.Volume) error {
 
 // Acquire records, in one transaction, that this node holds the volume. The
 // record's epoch is then that of the hold.
-func (h *Holds) Acquire(ctx context.Context, p *backend.Plugin, id string, hold record.Hold, takeover Takeover) (*record.Volume, error) {
+func (h *Holds) Acquire(ctx context.Context, p *backend.Plugin, id, name string, hold record.Hold, takeover Takeover) (*record.Volume, error) {
 	self := h.Store.Self
+	var also []kv.Change
+	if h.Store.Cluster != nil {
+		also = append(also, kv.Delete(record.Drained+self.Node))
+	}
 	for {
 		var rivals []string
+		var failover time.Duration
 		v, err := h.Store.Catalog.Update(ctx, "acquired", id, func(v *record.Volume) error {
-			if err := v.CheckReady(); err != nil {
+			if failover = v.Policy.Failover; v.Name != name {
+				return volume.Errorf(volume.ErrFenced, "another node deleted it, or renamed it to %s", v.Name)
+			} else if err := v.CheckReady(); err != nil {
 				return err
 			}
 			if v.ScratchOf != "" && v.ScratchOf != self.Root {
@@ -95,14 +105,17 @@ func (h *Holds) Acquire(ctx context.Context, p *backend.Plugin, id string, hold 
 			hold.Root, hold.Epoch = self.Root, v.Epoch
 			v.Holds[self.Node], v.LastHolder = hold, self.Node
 			return nil
-		})
+		}, also...)
 		if len(rivals) == 0 {
 			return v, h.confirmLoss(ctx, err)
-		} else if !takeover.Allowed {
+		} else if takeover.Failover = takeover.Failover && !takeover.Allowed && failover > 0 && h.Store.Cluster != nil; takeover.Failover {
+			err = h.checkFailover(ctx, p, failover, rivals, err)
+		}
+		if err != nil && !takeover.Allowed {
 			return nil, volume.NoEffect(err)
 		}
 		for _, node := range rivals {
-			if err := h.Evict(ctx, p, id, node, takeover.Force); err != nil {
+			if err := h.Evict(ctx, p, id, node, takeover); err != nil {
 				return nil, err
 			}
 		}

@@ -29,7 +29,7 @@ type Members struct {
 func (m *Members) Announce(ctx context.Context) {
 	key := record.Alive + m.Store.Self.Node
 	for again := true; again; again = m.Workers.Sleep(ctx, time.Second) {
-		err := m.Store.Cluster.Ready(ctx)
+		err := m.Store.Cluster.Commit(ctx, kv.Delete(record.Silent+m.Store.Self.Node)) // an earlier silence must not count towards the next
 		if err == nil {
 			err = m.Store.Cluster.Announce(ctx, key, record.Encode(key, m.Store.Self.Root))
 		}
@@ -76,10 +76,12 @@ func (m *Members) Report(ctx context.Context, health func() []record.PluginHealt
 	}
 }
 
-// Withdraw stops a drained node with no agent from being expected.
+// Withdraw shows this node as drained, and unless it has an agent as no longer expected.
 func (m *Members) Withdraw(ctx context.Context) {
 	if node := m.Store.Self.Node; m.Store.Cluster != nil {
-		_ = m.Store.Cluster.Commit(ctx, kv.Swap(record.Alive+node, nil, nil), kv.Delete(record.Members+node)) // only a count is at stake
+		if m.Store.Cluster.Commit(ctx, store.Put(record.Drained+node, time.Now())) == nil { // only a display is at stake
+			_ = m.Store.Cluster.Commit(ctx, kv.Swap(record.Alive+node, nil, nil), kv.Delete(record.Members+node), kv.Delete(record.Silent+node))
+		}
 	}
 }
 

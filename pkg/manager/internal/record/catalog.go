@@ -1,11 +1,6 @@
 package record
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
-	"encoding/json"
-	"net/url"
-	"path/filepath"
 	"time"
 
 	"github.com/berth-volumes/berth/pkg/volume"
@@ -41,6 +36,12 @@ type Volume struct {
 	Defaults ClaimDefaults     `json:"defaults,omitzero"`
 	Created  time.Time         `json:"created"`
 	Labels   map[string]string `json:"labels,omitempty"`
+	Policy   Policy            `json:"policy,omitzero"`
+	Deleted  *Deleted          `json:"deleted,omitempty"`
+	// FormerName is the name that it was last renamed from.
+	FormerName string `json:"former_name,omitempty"`
+	// Updated says that its settings no longer follow from Request.
+	Updated bool `json:"updated,omitempty"`
 	// ScratchOf is the only root that may claim the volume, and destroys it after its last claim.
 	ScratchOf string `json:"scratch_of,omitempty"`
 	// SizeNotEnforced and Ephemeral are what the plugin said of itself, for display.
@@ -134,6 +135,8 @@ type Request struct {
 	FormatIfBlank bool              `json:"format_if_blank,omitempty"`
 	Labels        map[string]string `json:"labels,omitempty"`
 	Scratch       bool              `json:"scratch,omitempty"`
+	Policy        Policy            `json:"policy,omitzero"`
+	FromFile      bool              `json:"from_file,omitempty"`
 }
 
 // ClaimDefaults apply to the claims that do not say otherwise.
@@ -172,6 +175,8 @@ type Snapshot struct {
 	Behind   bool          `json:"behind,omitempty"`
 	Fresh    bool          `json:"fresh,omitempty"`
 	Created  time.Time     `json:"created"`
+	// Scheduled says that an agent took it, and may prune it.
+	Scheduled bool `json:"scheduled,omitempty"`
 	// Parameters go with every repeat of the call.
 	Parameters map[string]string `json:"parameters,omitempty"`
 	Error      string            `json:"error,omitempty"`
@@ -199,50 +204,12 @@ type Receipt struct {
 	Snapshot *Snapshot `json:"snapshot,omitempty"`
 }
 
-// Origin is the content of [volume.Tags.Origin].
-type Origin struct {
-	Root string `json:"root"`
-	// Node is a digest of the node's name.
-	Node   string            `json:"node"`
-	Block  bool              `json:"block,omitempty"`
-	Access volume.AccessMode `json:"access,omitempty"`
-	// Settings says that FS and Defaults are given, which the first release
-	// does not do, and no release does if they are too long for a tag.
-	Settings bool          `json:"settings,omitempty"`
-	FS       string        `json:"fs,omitempty"`
-	Defaults ClaimDefaults `json:"defaults,omitzero"`
-}
-
-// NodeDigest returns a node's name as [Origin] has it.
-func NodeDigest(node string) string {
-	digest := sha256.Sum256([]byte(node))
-	return hex.EncodeToString(digest[:8])
-}
-
-// NewOrigin returns the tag for what an actor makes with the given settings.
-func NewOrigin(by Actor, spec volume.Spec, defaults ClaimDefaults) string {
-	const longest = 255
-	brief := Origin{Root: by.Root, Node: NodeDigest(by.Node), Block: spec.Block, Access: spec.Access}
-	full := brief
-	full.Settings, full.FS, full.Defaults = true, spec.FS, defaults
-	full.Defaults.SubPath = url.PathEscape(defaults.SubPath) // a tag is ASCII
-	text := marshal(full)
-	if len(text) > longest {
-		text = marshal(brief)
-	}
-	return string(text)
-}
-
-// ParseOrigin reads the tag, and returns a zero Origin if Berth did not write it.
-func ParseOrigin(tags volume.Tags) (origin Origin) {
-	err := json.Unmarshal([]byte(tags.Origin), &origin)
-	if err == nil {
-		origin.Defaults.SubPath, err = url.PathUnescape(origin.Defaults.SubPath)
-	}
-	if path := origin.Defaults.SubPath; err != nil || path != "" && !filepath.IsLocal(path) {
-		return Origin{}
-	}
-	return origin
+// TakeStorage makes the record stand for another's backend volume, with what is known of its contents.
+func (v *Volume) TakeStorage(from *Volume) {
+	v.Plugin, v.LocalTo, v.Aliases, v.Owned, v.Missing = from.Plugin, from.LocalTo, from.Aliases, from.Owned, from.Missing
+	v.Handle, v.Identity, v.Size, v.Asked, v.Context, v.Topology, v.Tags = from.Handle, from.Identity, from.Size, from.Asked, from.Context, from.Topology, from.Tags
+	v.Contents, v.Fresh, v.Quiesced, v.Repair, v.Behind, v.Filled = from.Contents, from.Fresh, from.Quiesced, from.Repair, from.Behind, from.Filled
+	v.SizeNotEnforced, v.Copies, v.Tenure, v.FormatEpoch, v.Error = from.SizeNotEnforced, from.Copies, "", 0, ""
 }
 
 // Learn copies what the backend said of a volume into its record, and derives
@@ -258,6 +225,10 @@ func (v *Volume) Temporary() bool { return v.Inline || v.ScratchOf != "" }
 // CheckReady refuses a volume that is being made or removed.
 func (v *Volume) CheckReady() error {
 	switch v.Phase {
+	case Ready:
+		if v.Deleted != nil {
+			return volume.Errorf(volume.ErrConflict, "it was deleted, and is only kept for a time: to use it, %v", volume.DoUndelete.On(v.Name))
+		}
 	case Creating:
 		return volume.Errorf(volume.ErrUnavailable, "node %s has not finished creating it: repeat the create or %v there, or %v",
 			v.Actor.Node, volume.DoRecover.Here(), volume.DoCancel.On(v.Name))

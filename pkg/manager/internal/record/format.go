@@ -41,9 +41,10 @@ const (
 	Labels             Feature = "labels"
 	Scratch            Feature = "scratch"
 	MountFlags         Feature = "mount-flags"
+	Policies           Feature = "policies"
 )
 
-var features = []Feature{SnapshotParameters, Labels, Scratch, MountFlags}
+var features = []Feature{SnapshotParameters, Labels, Scratch, MountFlags, Policies}
 
 // need lists the features that are used, and reports whether there are any.
 func (e *Extensible) need(used map[Feature]bool) bool {
@@ -54,7 +55,7 @@ func (e *Extensible) need(used map[Feature]bool) bool {
 // NoteFeatures lists in the record the features that it uses. If there are any, its
 // store must be at format [Newest] before it is written.
 func (v *Volume) NoteFeatures() bool {
-	return v.need(map[Feature]bool{Labels: len(v.Labels) > 0, Scratch: v.ScratchOf != ""})
+	return v.need(map[Feature]bool{Labels: len(v.Labels) > 0, Scratch: v.ScratchOf != "", Policies: v.Policy != Policy{} || v.Deleted != nil})
 }
 
 // NoteFeatures is as [Volume.NoteFeatures].

@@ -17,6 +17,7 @@ const (
 	Names     = "names/"     // VOLUME: its id
 	Aliases   = "aliases/"   // digest of a handle or an identity: the volume's name
 	Snapshots = "snapshots/" // SNAPSHOT: Snapshot
+	Timed     = "timed/"     // ID: present if the volume has scheduled snapshots, or a time to be destroyed
 )
 
 // Prefixes of the keys that only a cluster has.
@@ -25,6 +26,8 @@ const (
 	Members = "members/" // NODE: Member
 	Alive   = "alive/"   // NODE: its root's id, while its agent runs
 	Bells   = "bells/"   // NODE: changes when that node should look at its volumes
+	Silent  = "silent/"  // NODE: when its agent was first missed
+	Drained = "drained/" // NODE: present from a drain until it next takes a volume
 	Marks   = "marks/"   // ROOT: how many commits that root has made, as 16 hex digits
 )
 

@@ -1,6 +1,7 @@
 package sched
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"time"
@@ -42,17 +43,27 @@ func (r *Retries) Add(name string) { r.add(name, false) }
 // Hurry is Add with the delay back at its shortest.
 func (r *Retries) Hurry(name string) { r.add(name, true) }
 
+// AddAt asks for a look at a name no later than at the given time.
+func (r *Retries) AddAt(name string, at time.Time) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if item := r.item(name); item.due.IsZero() || at.Before(item.due) {
+		item.due = at
+		r.notify()
+	}
+}
+
+func (r *Retries) item(name string) *retry {
+	if r.pending[name] == nil {
+		r.pending[name] = &retry{delays: newBackoff(cmp.Or(r.period, firstRetry), cmp.Or(r.period, longestRetry))}
+	}
+	return r.pending[name]
+}
+
 func (r *Retries) add(name string, hurry bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	item := r.pending[name]
-	if item == nil {
-		item = &retry{delays: newBackoff(firstRetry, longestRetry)}
-		if r.period > 0 {
-			item.delays = newBackoff(r.period, r.period)
-		}
-		r.pending[name] = item
-	}
+	item := r.item(name)
 	if hurry {
 		item.delays.Reset()
 	}

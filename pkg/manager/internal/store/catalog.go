@@ -5,7 +5,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"slices"
+	"strings"
 
 	"github.com/berth-volumes/berth/pkg/internal/kv"
 	"github.com/berth-volumes/berth/pkg/manager/internal/errs"
@@ -58,9 +60,9 @@ func (c *Catalog) Volumes(ctx context.Context) ([]*record.Volume, []string, erro
 
 // Insertion returns the changes that add v, unless its name or storage is taken.
 func Insertion(v *record.Volume) []kv.Change {
-	changes := []kv.Change{PutNew(record.Volumes+v.ID, v), PutNew(record.Names+v.Name, v.ID)}
-	for _, alias := range v.Aliases {
-		changes = append(changes, PutNew(alias, v.Name))
+	changes := []kv.Change{PutNew(record.Volumes+v.ID, v)}
+	for key, value := range v.Indexes() {
+		changes = append(changes, PutNew(key, value))
 	}
 	return changes
 }
@@ -88,40 +90,74 @@ func (c *Catalog) CheckAliases(ctx context.Context, handle string, aliases ...st
 // Update applies change to the newest record, again if another node wrote
 // meanwhile. It commits also with the record, unless the record is unchanged.
 func (c *Catalog) Update(ctx context.Context, what, id string, change func(*record.Volume) error, also ...kv.Change) (*record.Volume, error) {
-	key := record.Volumes + id
+	records, err := c.update(ctx, what, []string{id}, func(records []*record.Volume) error { return change(records[0]) }, also)
+	if err != nil {
+		return nil, err
+	}
+	return records[0], nil
+}
+
+// Exchange is Update for two records in one commit.
+func (c *Catalog) Exchange(ctx context.Context, a, b string, change func(a, b *record.Volume) error) error {
+	_, err := c.update(ctx, "exchanged", []string{a, b}, func(records []*record.Volume) error { return change(records[0], records[1]) }, nil)
+	return err
+}
+
+func (c *Catalog) update(ctx context.Context, what string, ids []string, change func([]*record.Volume) error, also []kv.Change) ([]*record.Volume, error) {
 	for ctx.Err() == nil {
-		v, old, err := c.ByID(ctx, id)
-		if err != nil {
-			return nil, err
-		}
-		reserved, changes := slices.Clone(v.Aliases), slices.Clone(also)
-		var stored []byte
-		if err := change(v); errors.Is(err, ErrRemove) {
-			v.Aliases, changes = nil, append(changes, kv.Delete(record.Names+v.Name))
-		} else if err != nil {
-			return nil, err
-		} else if err := c.admitNew(ctx, v); err != nil {
-			return nil, err
-		} else if stored = record.Encode(key, v); bytes.Equal(stored, old) {
-			return v, nil
-		}
-		for _, alias := range slices.Concat(reserved, v.Aliases) {
-			if !slices.Contains(v.Aliases, alias) {
-				changes = append(changes, kv.Delete(alias))
-			} else if !slices.Contains(reserved, alias) {
-				if err := c.CheckAliases(ctx, v.Handle, alias); err != nil {
-					return nil, err
-				}
-				changes = append(changes, PutNew(alias, v.Name))
+		records, changes := make([]*record.Volume, len(ids)), make([]kv.Change, len(ids))
+		before, after := map[string]string{}, map[string]string{}
+		for i, id := range ids {
+			v, old, err := c.ByID(ctx, id)
+			if err != nil {
+				return nil, err
 			}
+			records[i], changes[i] = v, kv.Swap(record.Volumes+id, old, nil)
+			maps.Copy(before, v.Indexes())
 		}
-		if err := c.Save(ctx, what, v.Name, append(changes, kv.Swap(key, old, stored))...); err == nil {
-			return v, nil
-		} else if !errors.Is(err, kv.ErrChanged) {
+		err := change(records)
+		for i := 0; err == nil && i < len(ids); i++ {
+			err = c.admitNew(ctx, records[i])
+			changes[i].Value = record.Encode(changes[i].Key, records[i])
+			maps.Copy(after, records[i].Indexes())
+		}
+		if errs.Ignore(err, ErrRemove) != nil {
 			return nil, err
+		} else if !slices.ContainsFunc(changes, func(change kv.Change) bool { return !bytes.Equal(change.Value, change.Old) }) {
+			return records, nil
+		}
+		indexes, err := c.reindex(ctx, records[0], before, after)
+		if err == nil {
+			err = c.Save(ctx, what, records[0].Name, slices.Concat(changes, indexes, also)...)
+		}
+		if !errors.Is(err, kv.ErrChanged) {
+			return records, err
 		}
 	}
 	return nil, ctx.Err()
+}
+
+// reindex returns the changes from one set of index entries to another, or fails if
+// a name or a backend volume is another record's.
+func (c *Catalog) reindex(ctx context.Context, v *record.Volume, before, after map[string]string) (changes []kv.Change, err error) {
+	for key := range before {
+		if _, stays := after[key]; !stays {
+			changes = append(changes, kv.Delete(key))
+		}
+	}
+	for key, value := range after {
+		if was, known := before[key]; known && was != value || !known && strings.HasPrefix(key, record.Timed) {
+			changes = append(changes, Put(key, value))
+		} else if !known {
+			if err := c.CheckAliases(ctx, v.Handle, key); errors.Is(err, ErrAliased) && strings.HasPrefix(key, record.Names) {
+				return nil, volume.Errorf(volume.ErrConflict, "the name %s is taken: choose another", record.Part(key, 1))
+			} else if err != nil {
+				return nil, err
+			}
+			changes = append(changes, PutNew(key, value))
+		}
+	}
+	return changes, nil
 }
 
 // admitNew is Admit for a stored record, whose features have raised the format if it had any.
@@ -153,6 +189,12 @@ func (c *Catalog) Remove(ctx context.Context, id string, survives bool, check fu
 		if survives && v.Tags.Token == id {
 			return cmp.Or(c.store.KeepReceipt(id, record.Receipt{}), ErrRemove)
 		}
+		// After a rollback or a move, the tags have another id, which may be a record's.
+		if survives && v.Owned && volume.CheckName("token", v.Tags.Token) == nil {
+			if _, _, err := c.ByID(ctx, v.Tags.Token); errors.Is(err, ErrNoVolume) {
+				return cmp.Or(c.store.KeepReceipt(v.Tags.Token, record.Receipt{}), c.store.Root.DropReceipt(id), ErrRemove)
+			}
+		}
 		return cmp.Or(c.store.Root.DropReceipt(id), ErrRemove)
 	})
 	return errs.Ignore(err, ErrNoVolume)
@@ -166,7 +208,7 @@ func (c *Catalog) RemoveDamaged(ctx context.Context, name string) error {
 		return err
 	}
 	if id != nil {
-		changes = append(changes, kv.Delete(record.Volumes+*id))
+		changes = append(changes, kv.Delete(record.Volumes+*id), kv.Delete(record.Timed+*id))
 		if err := c.store.KeepReceipt(*id, record.Receipt{}); err != nil {
 			return err
 		}
@@ -181,44 +223,4 @@ func (c *Catalog) NameOfDamaged(ctx context.Context, key string) string {
 		return record.Part(names[0].Key, 1)
 	}
 	return id
-}
-
-// Snapshot returns the named record, or nil.
-func (c *Catalog) Snapshot(ctx context.Context, name string) (*record.Snapshot, error) {
-	if err := volume.CheckName("snapshot", name); err != nil {
-		return nil, err
-	}
-	s, err := Read[record.Snapshot](ctx, c, record.Snapshots+name)
-	if s == nil {
-		return nil, err
-	}
-	return s, s.CheckKnown()
-}
-
-// Snapshots returns every readable snapshot, and the keys of the others.
-func (c *Catalog) Snapshots(ctx context.Context) ([]*record.Snapshot, []string, error) {
-	return ReadAll[record.Snapshot](ctx, c, record.Snapshots)
-}
-
-// UpdateSnapshot changes a record that still has the token and the phase of was.
-func (c *Catalog) UpdateSnapshot(ctx context.Context, what string, was *record.Snapshot, change func(*record.Snapshot) error) (*record.Snapshot, error) {
-	key := record.Snapshots + was.Tags.Name
-	old, err := c.Get(ctx, key)
-	if err != nil {
-		return nil, err
-	}
-	s, err := record.Decode[record.Snapshot](key, old)
-	if err != nil || s.Tags.Token != was.Tags.Token || s.Phase != was.Phase {
-		return nil, volume.Errorf(volume.ErrConflict, "another node has changed snapshot %s meanwhile: try again", was.Tags.Name)
-	}
-	var stored []byte
-	if err = change(s); errors.Is(err, ErrRemove) {
-		err = c.store.Root.DropReceipt(s.Tags.Token)
-	} else {
-		stored = record.Encode(key, s)
-	}
-	if err != nil || bytes.Equal(stored, old) {
-		return s, err
-	}
-	return s, c.Save(ctx, what, s.Source.Name, kv.Swap(key, old, stored))
 }

@@ -101,8 +101,16 @@ func (s *NodeState) Use(v *record.Volume) {
 	if s.Volume.ID != v.ID {
 		s.Node = record.Node{Boot: s.boot}
 	}
+	was := s.Volume
 	s.Volume = *v
-	s.Volume.Holds, s.Volume.Request = nil, record.Request{Handle: v.Request.Handle, FromSnapshot: v.Request.FromSnapshot, Clone: v.Request.Clone}
+	s.Volume.Holds, s.Volume.Request = nil, record.Request{Handle: v.Request.Handle, FromSnapshot: v.Request.FromSnapshot, Clone: v.Request.Clone, FromFile: v.Request.FromFile}
+	// What is mounted keeps the settings that it was mounted with.
+	if s.Global.Path != "" {
+		s.Volume.MountOptions, s.Volume.Context = was.MountOptions, was.Context
+	}
+	if s.Claimed() && was.ID == v.ID {
+		s.Volume.Defaults = was.Defaults
+	}
 }
 
 func (s *NodeState) index(claim *record.Claim) {

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 
@@ -32,6 +33,7 @@ type Store struct {
 	Local   *Table
 	Catalog *Catalog
 	Feed    *Feed
+	History *History
 	// Cluster is nil on a single node.
 	Cluster *Cluster
 
@@ -41,7 +43,7 @@ type Store struct {
 
 // New returns a store whose state file is not open yet. Shared may be nil.
 func New(root *rootdir.Dir, shared kv.Shared, workers *sched.Workers, observe Observer) *Store {
-	s := &Store{Root: root, Feed: &Feed{workers: workers, cluster: shared}}
+	s := &Store{Root: root, Feed: &Feed{workers: workers, cluster: shared}, History: newHistory(filepath.Join(root.Path, "events"))}
 	s.Local = &Table{marked{s}, observe, s.Feed}
 	s.Catalog = &Catalog{s.Local, s}
 	if shared != nil {
@@ -237,7 +239,7 @@ func (s *Store) KeepReceipt(id string, receipt record.Receipt) error {
 
 // Close closes the state file and gives up the root.
 func (s *Store) Close() (err error) {
-	if s.File != nil {
+	if s.History.close(); s.File != nil {
 		err = s.File.Close()
 	}
 	return errors.Join(err, s.Root.Unlock())

@@ -1,0 +1,152 @@
+package manager
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/berth-volumes/berth/pkg/manager/internal/ops"
+	"github.com/berth-volumes/berth/pkg/volume"
+	"github.com/berth-volumes/berth/util/sparse"
+)
+
+// Rename gives a volume that has no claims another name. Its id and its snapshots stay.
+func (m *Manager) Rename(ctx context.Context, request RenameRequest) (Volume, error) {
+	return m.change(ctx, "Rename", request.Volume, "to "+request.Name, func(ctx context.Context) (ops.Result, error) {
+		return m.ops.Rename(ctx, request.Volume, request.Name)
+	})
+}
+
+// Undelete brings back a volume that [Policy.KeepDeleted] has kept.
+func (m *Manager) Undelete(ctx context.Context, request UndeleteRequest) (Volume, error) {
+	return m.change(ctx, "Undelete", request.Volume, request.Name, func(ctx context.Context) (ops.Result, error) {
+		return m.ops.Undelete(ctx, request.Volume, request.Name)
+	})
+}
+
+// Rollback gives a volume that has no claims the contents of one of its snapshots. It
+// keeps its name, id, size, settings and snapshots. The present contents are deleted
+// as a volume is, so [Policy.KeepDeleted] keeps them for a time.
+func (m *Manager) Rollback(ctx context.Context, request RollbackRequest) (Volume, error) {
+	return m.change(ctx, "Rollback", request.Volume, "to "+request.Snapshot, func(ctx context.Context) (ops.Result, error) {
+		return m.ops.Rollback(ctx, request.Volume, request.Snapshot)
+	})
+}
+
+// Move copies a volume that has no claims to another backend, and deletes the source
+// once the copy is verified and on record. Both plugins must be a [volume.Connector].
+// Its snapshots stay where they are. If Move is interrupted, nothing has changed.
+func (m *Manager) Move(ctx context.Context, request MoveRequest) (Volume, error) {
+	return m.change(ctx, "Move", request.Volume, "to "+cmp.Or(request.Class, request.Plugin), func(ctx context.Context) (ops.Result, error) {
+		return m.ops.Move(ctx, request.Volume, request.Class, request.Plugin)
+	})
+}
+
+// Export yields a raw image of a volume as of one instant; package sparse writes it. A
+// volume that is in use is cloned for the purpose. Its plugin must be a [volume.Connector].
+func (m *Manager) Export(ctx context.Context, request ExportRequest) sparse.Image {
+	return func(yield func(sparse.Chunk, error) bool) {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		chunks, taken, ended := make(chan sparse.Chunk), make(chan struct{}, 1), make(chan error, 1)
+		var last sparse.Chunk
+		go func() {
+			_, _, err := call(ctx, m, "Export", request.Volume, request.Snapshot, func(ctx context.Context) (struct{}, error) {
+				return struct{}{}, m.ops.Export(ctx, request.Volume, request.Snapshot, func(image sparse.Image) error {
+					for chunk, err := range image {
+						if err != nil {
+							return err
+						}
+						select {
+						case chunks <- chunk:
+							<-taken
+						case <-ctx.Done():
+						}
+					}
+					return nil
+				})
+			})
+			ended <- err
+		}()
+		for {
+			select {
+			case chunk := <-chunks:
+				// The end is held back until the volume has been put back.
+				more := func() bool {
+					defer func() { taken <- struct{}{} }()
+					last = chunk
+					return len(chunk.Data) == 0 || yield(chunk, nil)
+				}()
+				if !more {
+					return
+				}
+			case err := <-ended:
+				yield(sparse.Chunk{Offset: last.Offset}, err)
+				return
+			}
+		}
+	}
+}
+
+// CreateSnapshots takes a snapshot of each of several volumes at one instant, all or
+// none. Those that are mounted must be so on this node, and are frozen together.
+func (m *Manager) CreateSnapshots(ctx context.Context, request CreateSnapshotsRequest) (result ListSnapshotsResult, err error) {
+	done := m.observe.Begin(volume.EventOperation, "CreateSnapshots", "", "")
+	for _, name := range request.Volumes {
+		if err := volume.CheckName("volume", name); err != nil {
+			return result, done(err)
+		}
+	}
+	cut, err := m.ops.CreateSnapshots(ctx, request.Volumes, ops.SnapshotRequest{Name: request.Name, Parameters: request.Parameters, NoFreeze: request.NoFreeze})
+	for i, name := range request.Volumes[:min(len(request.Volumes), ops.MaxGroup)] {
+		if m.store.History.Add(ctx, name, "CreateSnapshot", request.Name+"."+name, err); err == nil {
+			result.Snapshots = append(result.Snapshots, snapshotView(&cut[i].Snapshot))
+			result.Snapshots[i].Existed = cut[i].Existed
+		}
+	}
+	return result, done(err)
+}
+
+// RenameRequest is the argument of [Manager.Rename].
+type RenameRequest struct {
+	Volume string `json:"volume"`
+	Name   string `json:"name"`
+}
+
+// UndeleteRequest is the argument of [Manager.Undelete].
+type UndeleteRequest struct {
+	// Volume is the name that it had, for the one deleted last, or the one that it is kept under.
+	Volume string `json:"volume"`
+	// Name defaults to the one that it had.
+	Name string `json:"name,omitempty"`
+}
+
+// RollbackRequest is the argument of [Manager.Rollback].
+type RollbackRequest struct {
+	Volume   string `json:"volume"`
+	Snapshot string `json:"snapshot"`
+}
+
+// MoveRequest is the argument of [Manager.Move]. The volume takes the parameters and
+// secrets of the class or the plugin, and keeps its other settings.
+type MoveRequest struct {
+	Volume string `json:"volume"`
+	Class  string `json:"class,omitempty"`
+	Plugin string `json:"plugin,omitempty"`
+}
+
+// ExportRequest is the argument of [Manager.Export].
+type ExportRequest struct {
+	Volume string `json:"volume"`
+	// Snapshot, if set, is the volume's snapshot to export.
+	Snapshot string `json:"snapshot,omitempty"`
+}
+
+// CreateSnapshotsRequest is the argument of [Manager.CreateSnapshots].
+type CreateSnapshotsRequest struct {
+	// Volumes has at most 32 names. Each one's snapshot is named NAME.VOLUME.
+	Volumes []string `json:"volumes"`
+	Name    string   `json:"name"`
+	// Parameters and NoFreeze are as in [CreateSnapshotRequest].
+	Parameters map[string]string `json:"parameters,omitempty"`
+	NoFreeze   bool              `json:"no_freeze,omitempty"`
+}
