@@ -77,7 +77,7 @@ func (m *Manager) ListPlugins(ctx context.Context, request ListPluginsRequest) (
 		out := Plugin{
 			Name: plugin.Name, Driver: p.Info.Driver, Version: p.Info.Version, Healthy: err == nil, Attaches: plugin.Attach != nil,
 			Capabilities: append([]volume.Capability{}, p.Abilities...), AccessModes: append([]volume.AccessMode{}, p.Info.AccessModes...),
-			NodeID: p.Info.NodeID, Topology: p.Info.Topology, MaxVolumes: p.Info.MaxVolumes,
+			NodeID: p.Info.NodeID, Topology: p.Info.Topology, MaxVolumes: p.Info.MaxVolumes, Parameters: slices.Clone(p.Info.Parameters),
 		}
 		if err != nil {
 			out.Error = err.Error()

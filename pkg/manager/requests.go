@@ -191,6 +191,8 @@ type ForgetRequest struct {
 	// Force releases the volume's claims, and drops the record even if
 	// something cannot be undone.
 	Force bool `json:"force,omitempty"`
+	// OnlyIfOurs is as in [DeleteRequest].
+	OnlyIfOurs bool `json:"only_if_ours,omitempty"`
 }
 
 // ForgetResult is the result of [Manager.Forget].

@@ -195,6 +195,8 @@ type Plugin struct {
 	Error        string              `json:"error,omitempty"`
 	Capabilities []volume.Capability `json:"capabilities"`
 	AccessModes  []volume.AccessMode `json:"access_modes"`
+	// Parameters are the names of the parameters that the plugin declares.
+	Parameters []string `json:"parameters,omitempty"`
 	// Attaches says that the plugin is a [volume.Attacher].
 	Attaches   bool            `json:"attaches,omitempty"`
 	NodeID     string          `json:"node_id,omitempty"`

@@ -143,7 +143,7 @@ func deleted(result ops.Result, _ []string, err error) (DeleteResult, error) {
 // backend volume as it is. An unknown name is a success.
 func (m *Manager) Forget(ctx context.Context, request ForgetRequest) (ForgetResult, error) {
 	result, _, err := call(ctx, m, "Forget", request.Volume, "", func(ctx context.Context) (ops.Forgotten, error) {
-		return m.ops.Forget(ctx, request.Volume, request.Force)
+		return m.ops.Forget(ctx, request.Volume, request.Force, request.OnlyIfOurs)
 	})
 	out := ForgetResult{Existed: result.Existed, Abandoned: result.Abandoned}
 	if v := result.Volume; v != nil && v.Handle != "" {

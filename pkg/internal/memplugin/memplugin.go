@@ -79,7 +79,7 @@ func (*Plugin) Name() string           { return "mem" }
 func (*Plugin) Init(volume.Host) error { return nil }
 
 func (*Plugin) Info(context.Context) (volume.Info, error) {
-	return volume.Info{Driver: "memory", AnyParameter: true, Topology: volume.Topology{"zone": "a"}}, nil
+	return volume.Info{Driver: "memory", Parameters: []string{"pool"}, AnyParameter: true, Topology: volume.Topology{"zone": "a"}}, nil
 }
 
 func (p *Plugin) Provision(ctx context.Context, req volume.ProvisionRequest) (volume.Volume, error) {

@@ -448,6 +448,7 @@ components:
       properties:
         volume: {type: string}
         force: {type: boolean, description: 'Release its claims, and drop the record even if something cannot be undone.'}
+        only_if_ours: {type: boolean, description: 'In a cluster, refuse a volume that this node neither made nor last used.'}
     ForgetResult:
       type: object
       required: [existed]
@@ -755,6 +756,7 @@ components:
         node_id: {type: string}
         topology: {type: object, additionalProperties: {type: string}, description: Where this node is.}
         max_volumes: {type: integer, format: int64}
+        parameters: {type: array, items: {type: string}, description: The names that the plugin declares.}
         nodes: {type: array, items: {$ref: '#/components/schemas/PluginNode'}}
     Check:
       type: object

@@ -144,6 +144,17 @@ func TestCreateMakesNoBlankTwin(t *testing.T) {
 	}
 }
 
+func TestOnlyADeclaredParameterMayBeBare(t *testing.T) {
+	e := start(t, memplugin.New(), manager.Config{})
+	e.call("Create", request{Name: "db", Opts: map[string]string{"size": "1Gi", "Pool": "ssd"}})
+	if v, err := e.m.Get(t.Context(), manager.GetRequest{Volume: "db"}); err != nil || v.Parameters["pool"] != "ssd" {
+		t.Errorf("got the parameters %v (%v)", v.Parameters, err)
+	}
+	if answer := e.try("Create", request{Name: "typo", Opts: map[string]string{"size": "1Gi", "pol": "ssd"}}); !strings.HasSuffix(answer.Err, ", pool") {
+		t.Errorf("got %q, want the names that there are", answer.Err)
+	}
+}
+
 func TestRemove(t *testing.T) {
 	backend := memplugin.New()
 	e := start(t, backend, manager.Config{})

@@ -3,6 +3,7 @@ package docker
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/berth-volumes/berth/pkg/manager"
@@ -42,12 +43,26 @@ func (d *driver) create(ctx context.Context, req request) (reply, error) {
 		}
 	}
 	provision, err := parseOptions(req.Opts)
+	if err != nil { // asking the plugins costs a call to each backend
+		provision, err = parseOptions(req.Opts, d.declaredParameters(ctx)...)
+	}
 	if err != nil {
 		return reply{}, err
 	}
 	provision.Name, provision.CheckBackend = req.Name, true
 	_, err = d.m.Provision(ctx, provision)
 	return reply{}, err
+}
+
+// declaredParameters returns those of every plugin. The manager refuses one that
+// the volume's own plugin does not take.
+func (d *driver) declaredParameters(ctx context.Context) (names []string) {
+	all, _ := d.m.ListPlugins(ctx, manager.ListPluginsRequest{}) // without them the option is refused
+	for _, p := range all.Plugins {
+		names = append(names, p.Parameters...)
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
 }
 
 func (d *driver) remove(ctx context.Context, req request) (reply, error) {
@@ -69,9 +84,9 @@ func (d *driver) remove(ctx context.Context, req request) (reply, error) {
 		err = nil
 	case err != nil:
 	case v.Owned, v.State == manager.StateDamaged: // a damaged record is not dropped unseen
-		_, err = d.m.Delete(ctx, manager.DeleteRequest{Volume: req.Name, OnlyIfOurs: true})
+		_, err = d.m.Delete(ctx, manager.DeleteRequest{Volume: req.Name, OnlyIfOurs: true, Reclaim: true})
 	default:
-		_, err = d.m.Forget(ctx, manager.ForgetRequest{Volume: req.Name})
+		_, err = d.m.Forget(ctx, manager.ForgetRequest{Volume: req.Name, OnlyIfOurs: true})
 	}
 	return reply{}, err
 }

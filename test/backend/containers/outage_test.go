@@ -142,15 +142,17 @@ func TestPruneSparesAnotherNodesVolume(t *testing.T) {
 	c := newCluster(t, startPodman)
 	c.fillOnPeer("theirs")
 	c.fillOnPeer("used")
-	for _, name := range []string{"theirs", "used", "made"} {
+	_, err := c.peer.Import(t.Context(), manager.ImportRequest{Name: "imported", Plugin: "loop", Handle: c.peer.Image("old.img")})
+	check(t, err)
+	for _, name := range []string{"theirs", "imported", "used", "made"} {
 		c.do("volume", "create", "--driver=berth", name)
 	}
 	c.wantNoTwins("used")
 
 	c.refused("neither made it nor used it last", "volume", "prune", "--force")
 	left, err := c.peer.List(t.Context(), manager.ListRequest{})
-	if err != nil || len(left.Volumes) != 1 {
-		t.Errorf("want only the peer's volume, got %+v (%v)", left.Volumes, err)
+	if err != nil || len(left.Volumes) != 2 {
+		t.Errorf("want only the peer's volumes, got %+v (%v)", left.Volumes, err)
 	}
 	c.wantNoTwins("theirs")
 }

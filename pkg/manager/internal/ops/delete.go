@@ -27,7 +27,7 @@ func (r *Runner) Delete(ctx context.Context, name string, request DeleteRequest)
 		if err := j.use(j.Store.Catalog.Volume(ctx, name)); err != nil {
 			return nil, errs.Ignore(err, store.ErrNoVolume)
 		}
-		v, self := &j.Volume, j.Store.Self
+		v := &j.Volume
 		if j.Handle = v.Handle; request.Reclaim && v.Policy.Retain && v.Phase == record.Ready {
 			j.Existed, j.Kept, j.Retained = true, true, true
 			return nil, nil
@@ -39,7 +39,7 @@ func (r *Runner) Delete(ctx context.Context, name string, request DeleteRequest)
 		} else if !v.Owned {
 			return nil, volume.Errorf(volume.ErrConflict, "it was imported and is not owned, so Berth will not destroy it: %v to drop its record", volume.DoForget.On(name))
 		}
-		if request.OnlyIfOurs && j.Store.Cluster != nil && v.Maker != self.Node && v.LastHolder != self.Node && record.ParseOrigin(v.Tags).Root != self.Root {
+		if request.OnlyIfOurs && !r.madeOrUsedHere(v) {
 			return nil, volume.Errorf(volume.ErrConflict, "this node neither made it nor used it last, so it is kept: %v to destroy it all the same", volume.DoDelete.On(name))
 		}
 		_, pluginErr := j.locked.Set.Plugin(v.Plugin)
@@ -67,6 +67,12 @@ func (r *Runner) Delete(ctx context.Context, name string, request DeleteRequest)
 		}
 		return deletion{}, nil
 	})
+}
+
+// madeOrUsedHere reports whether this node stands alone, made the volume or used it last.
+func (r *Runner) madeOrUsedHere(v *record.Volume) bool {
+	self := r.Store.Self
+	return r.Store.Cluster == nil || v.Maker == self.Node || v.LastHolder == self.Node || record.ParseOrigin(v.Tags).Root == self.Root
 }
 
 // mark records the intent to delete. With ifUnfinished it spares a volume that is

@@ -24,12 +24,14 @@ type Forgotten struct {
 }
 
 // Forget drops the record of a volume, and leaves the backend volume as it is.
-func (r *Runner) Forget(ctx context.Context, name string, force bool) (Forgotten, error) {
+func (r *Runner) Forget(ctx context.Context, name string, force, onlyIfOurs bool) (Forgotten, error) {
 	return ladder.With(ctx, r.Ladder, name, func(ctx context.Context, locked *ladder.Volume) (Forgotten, error) {
 		j := &job{Runner: r, locked: locked}
 		v, err := r.Store.Catalog.Volume(ctx, name)
 		if err == nil && wasReady(v) && v.Policy.Protect {
 			return Forgotten{}, v.CheckUnprotected()
+		} else if err == nil && onlyIfOurs && !r.madeOrUsedHere(v) {
+			return Forgotten{}, volume.Errorf(volume.ErrConflict, "this node neither imported it nor used it last, so it is kept: %v to drop its record all the same", volume.DoForget.On(name))
 		} else if force && (err == nil || errs.IsAny(err, store.ErrNoVolume, record.ErrDamaged)) {
 			return forgetByForce(ctx, j, v, errors.Is(err, record.ErrDamaged))
 		} else if err := j.use(v, err); err != nil {
