@@ -47,19 +47,21 @@ func (m *Manager) Export(ctx context.Context, request ExportRequest) sparse.Imag
 	return func(yield func(sparse.Chunk, error) bool) {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
-		chunks, taken, ended := make(chan sparse.Chunk), make(chan struct{}, 1), make(chan error, 1)
-		var last sparse.Chunk
+		chunks, ended := make(chan sparse.Chunk), make(chan error, 1)
 		go func() {
 			_, _, err := call(ctx, m, "Export", request.Volume, request.Snapshot, func(ctx context.Context) (struct{}, error) {
-				return struct{}{}, m.ops.Export(ctx, request.Volume, request.Snapshot, func(image sparse.Image) error {
+				return struct{}{}, m.ops.Export(ctx, request.Volume, request.Snapshot, func(ctx context.Context, image sparse.Image) error {
+					// Two buffers take turns, so that one is read from the disk while the caller has the other.
+					var buffers [2][]byte
 					for chunk, err := range image {
 						if err != nil {
 							return err
 						}
+						buffers[0], buffers[1] = append(buffers[1][:0], chunk.Data...), buffers[0]
 						select {
-						case chunks <- chunk:
-							<-taken
+						case chunks <- sparse.Chunk{Offset: chunk.Offset, Data: buffers[0]}:
 						case <-ctx.Done():
+							return ctx.Err()
 						}
 					}
 					return nil
@@ -67,20 +69,16 @@ func (m *Manager) Export(ctx context.Context, request ExportRequest) sparse.Imag
 			})
 			ended <- err
 		}()
-		for {
+		for end := (sparse.Chunk{}); ; {
 			select {
 			case chunk := <-chunks:
-				// The end is held back until the volume has been put back.
-				more := func() bool {
-					defer func() { taken <- struct{}{} }()
-					last = chunk
-					return len(chunk.Data) == 0 || yield(chunk, nil)
-				}()
-				if !more {
+				if len(chunk.Data) == 0 { // which is held back until the volume has been put back
+					end.Offset = chunk.Offset
+				} else if !yield(chunk, nil) {
 					return
 				}
 			case err := <-ended:
-				yield(sparse.Chunk{Offset: last.Offset}, err)
+				yield(end, err)
 				return
 			}
 		}

@@ -10,6 +10,8 @@ type GetRequest struct {
 	Stats bool `json:"stats,omitempty"`
 	// CheckBackend asks the backend whether it still has the volume.
 	CheckBackend bool `json:"check_backend,omitempty"`
+	// Snapshots adds the unfinished work on its snapshots to [Volume.Operations].
+	Snapshots bool `json:"snapshots,omitempty"`
 	// Local is as [ListRequest.Local].
 	Local bool `json:"local,omitempty"`
 }

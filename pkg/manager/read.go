@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/berth-volumes/berth/pkg/manager/internal/ops"
 	"github.com/berth-volumes/berth/pkg/manager/internal/record"
 	"github.com/berth-volumes/berth/pkg/manager/internal/sched"
 	"github.com/berth-volumes/berth/pkg/manager/internal/store"
@@ -23,6 +24,15 @@ func (m *Manager) Get(ctx context.Context, request GetRequest) (Volume, error) {
 		return Volume{}, about(request.Volume, err)
 	}
 	out := m.view.render(f)
+	if request.Snapshots && f.volume != nil {
+		snapshots, _, _ := m.store.Catalog.Snapshots(ctx) // the volume's own record has just been read
+		for _, s := range slices.DeleteFunc(snapshots, func(s *record.Snapshot) bool { return s.Source.ID != out.ID }) {
+			for _, op := range operationViews((&ops.Subject{Snapshot: *s}).Pending(), false) {
+				op.Snapshot = s.Tags.Name
+				out.Operations = append(slices.DeleteFunc(out.Operations, func(o Operation) bool { return o == Operation{Name: op.Name} }), op)
+			}
+		}
+	}
 	set, done := m.ladder.Plugins.Use()
 	defer done()
 	plugin, err := set.Plugin(out.Plugin)

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 
 	"github.com/berth-volumes/berth/pkg/manager/internal/backend"
 	"github.com/berth-volumes/berth/pkg/manager/internal/ladder"
@@ -68,10 +69,13 @@ func (m *Manager) ListPlugins(ctx context.Context, request ListPluginsRequest) (
 		return ListPluginsResult{}, err
 	}
 	// This node's own answer is of use also while the cluster is out of reach.
-	others, err := m.ladder.Members.Others(ctx)
-	if err != nil {
-		m.ladder.Log.Warn("cannot read the other nodes' plugins", "error", err)
-	}
+	otherNodes := sync.OnceValue(func() map[string][]record.PluginHealth {
+		others, err := m.ladder.Members.Others(ctx)
+		if err != nil {
+			m.ladder.Log.Warn("cannot read the other nodes' plugins", "error", err)
+		}
+		return others
+	})
 	return ListPluginsResult{Node: m.Node(), Plugins: sched.Map(m.ladder.Workers, plugins, func(plugin *backend.Plugin) Plugin {
 		p, err := plugin.Health(ctx, m.ladder.Workers)
 		out := Plugin{
@@ -83,7 +87,7 @@ func (m *Manager) ListPlugins(ctx context.Context, request ListPluginsRequest) (
 			out.Error = err.Error()
 		}
 		out.Nodes = []PluginNode{{Node: m.Node(), Healthy: out.Healthy, Error: out.Error}}
-		for node, healths := range others {
+		for node, healths := range otherNodes() {
 			if i := slices.IndexFunc(healths, func(h record.PluginHealth) bool { return h.Name == plugin.Name }); i >= 0 {
 				out.Nodes = append(out.Nodes, PluginNode{Node: node, Healthy: healths[i].Error == "", Error: healths[i].Error})
 			}

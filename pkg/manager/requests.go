@@ -56,7 +56,7 @@ type UpdateRequest struct {
 	Volume       string             `json:"volume"`
 	MountOptions *[]string          `json:"mount_options,omitempty"`
 	Secrets      *volume.SecretRefs `json:"secrets,omitempty"`
-	Context      map[string]string  `json:"context,omitempty"`
+	Context      map[string]string  `json:"context,omitzero"`
 	Access       volume.AccessMode  `json:"access,omitempty"`
 	SubPath      *string            `json:"sub_path,omitempty"`
 	Owner        *volume.Owner      `json:"owner,omitempty"`

@@ -113,6 +113,8 @@ type Volume struct {
 // Operation is long work, such as "expand", that has begun and not finished.
 type Operation struct {
 	Name string `json:"name"`
+	// Snapshot names the snapshot that it works on, if any.
+	Snapshot string `json:"snapshot,omitempty"`
 	// Error is its last failure.
 	Error string `json:"error,omitempty"`
 	// Stalled says that it goes on only if it is asked for again. See [Manager.Cancel].

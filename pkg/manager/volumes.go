@@ -150,7 +150,7 @@ func (m *Manager) Forget(ctx context.Context, request ForgetRequest) (ForgetResu
 		out.Handle, out.HadMountOptions = v.Handle, len(v.MountOptions) > 0
 		out.Import = &ImportRequest{
 			Name: v.Name, Plugin: v.Plugin, Handle: v.Handle, Size: v.Size, Context: v.Context, Topology: v.Topology, Own: v.Owned, FormatIfBlank: v.Contents == record.Blank && !v.Block,
-			Options: Options{Spec: volume.Spec{Block: v.Block, FS: v.FS, Access: v.Access, Secrets: v.Secrets}, SubPath: v.Defaults.SubPath, Owner: v.Defaults.Owner, Mode: v.Defaults.Mode, Labels: v.Labels, Policy: Policy(v.Policy)},
+			Options: Options{Spec: volume.Spec{Block: v.Block, FS: v.FS, Access: v.Access, Secrets: v.Secrets, Parameters: v.Parameters, MkfsOptions: v.MkfsOptions}, SubPath: v.Defaults.SubPath, Owner: v.Defaults.Owner, Mode: v.Defaults.Mode, Labels: v.Labels, Policy: Policy(v.Policy)},
 		}
 	}
 	return out, err

@@ -78,7 +78,7 @@ func TestAnImpossibleGrowthStallsAndCanBeCancelled(t *testing.T) {
 		t.Errorf("%q names no way on", err)
 	}
 	n.wantQuietRecovery(1)
-	if v := n.show("db"); !slices.Equal(v.Operations, []Operation{{"expand", "too large", true}}) {
+	if v := n.show("db"); !slices.Equal(v.Operations, []Operation{{Name: "expand", Error: "too large", Stalled: true}}) {
 		t.Errorf("shown as %+v", v)
 	}
 	n.mount("db", "w")
@@ -450,6 +450,9 @@ func TestADeleteWithAnUnclearAnswerWaitsForAPerson(t *testing.T) {
 	wantClass(t, err, errInternal)
 	w.setFault(nil)
 	n.wantQuietRecovery(2)
+	if v, _ := n.Get(t.Context(), GetRequest{Volume: "source", Snapshots: true}); len(v.Operations) != 1 || v.Operations[0].Snapshot != "of-source" {
+		t.Errorf("shown as %+v", v.Operations)
+	}
 	_, err = n.Provision(t.Context(), ProvisionRequest{Name: "db", Size: 1 << 20})
 	wantClass(t, err, volume.ErrConflict)
 	n.cancel("db", "delete")

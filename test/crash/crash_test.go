@@ -47,7 +47,7 @@ func TestPromise5KillAtEveryEvent(t *testing.T) {
 }
 
 func crashAndConverge(t *testing.T, name, way string, number int) (event string) {
-	op, n := operations[name], loopnode.New(t)
+	op, n := operations[name], loopnode.New(t, func(n *loopnode.Node) { n.Config.Classes = classes })
 	t.Cleanup(func() { thawAll(t, n) })
 	op.prepare(t, n)
 	event = crash(t, n, order{Operation: name, Number: number})
@@ -59,6 +59,9 @@ func crashAndConverge(t *testing.T, name, way string, number int) (event string)
 	n.Start()
 	if way == byRetry {
 		check(t, op.do(n.Ctx, n.Manager))
+		if _, spare := carrying[name]; spare { // whose former storage only a recovery destroys
+			n.Converge()
+		}
 	} else {
 		n.Converge()
 		// What rewrites a volume's contents goes on only when it is asked for again.

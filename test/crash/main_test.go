@@ -19,6 +19,8 @@ import (
 
 const orderVar = "BERTH_TEST_CRASH"
 
+var classes = map[string]manager.Class{"other": {Plugin: "loop"}}
+
 var check = loopnode.Check
 
 // order tells a child process what to do and where to die.
@@ -51,7 +53,7 @@ func obey(text string) error {
 		observe = testenv.KillWhen(func(event volume.Event) bool { return testenv.Describe(event) == o.Event })
 	}
 	ctx := context.Background()
-	m, err := manager.Open(ctx, manager.Config{Root: o.Root, BootID: o.BootID, Plugins: []volume.Plugin{loop.New(loop.Config{})}, Observe: observe})
+	m, err := manager.Open(ctx, manager.Config{Root: o.Root, BootID: o.BootID, Plugins: []volume.Plugin{loop.New(loop.Config{})}, Classes: classes, Observe: observe})
 	if err != nil {
 		return err
 	}

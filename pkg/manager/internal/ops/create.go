@@ -220,5 +220,14 @@ func (creation) abort(ctx context.Context, j *job) (string, error) {
 	if err := (deletion{}).mark(ctx, j, true); err != nil || j.Volume.Phase == record.Ready {
 		return "it had just been made, and stays", err
 	}
+	if j.Volume.Accepted { // some backends delete a copy only once it is finished
+		brief, cancel := context.WithTimeout(ctx, lastTry)
+		defer cancel()
+		if err := j.drive(brief, deletion{}); err == nil {
+			return "nothing of the volume is left", nil
+		} else if !answered(err) {
+			return "the backend is still at work, so the volume stays marked for deletion; a second cancel drops its record", nil
+		}
+	}
 	return deletion{}.abort(ctx, j)
 }

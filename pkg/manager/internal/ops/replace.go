@@ -5,8 +5,6 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/google/uuid"
-
 	"github.com/berth-volumes/berth/pkg/manager/internal/ladder"
 	"github.com/berth-volumes/berth/pkg/manager/internal/ownership"
 	"github.com/berth-volumes/berth/pkg/manager/internal/record"
@@ -131,7 +129,7 @@ func (o replacement) exchange(v, spare *record.Volume) {
 // withSpare makes a scratch volume, tagged with the job's name, and runs work under its
 // lock too. It is destroyed afterwards, unless work has made it something else.
 func (j *job) withSpare(ctx context.Context, request record.Request, work func(context.Context, *job) error) error {
-	name := fmt.Sprintf("%.200s.spare-%.8s", j.locked.Name, uuid.NewString())
+	name := fmt.Sprintf("%.200s.spare-%.8s", j.locked.Name, j.Store.Self.Root) // so that a repeat finds what a crash left
 	return j.WithOther(ctx, name, func(_ context.Context, locked *ladder.Volume) error {
 		locked.Pinned = true
 		v, err := j.Scratch(ctx, locked, CreateRequest{Request: request, tag: j.locked.Name})

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"os"
 
 	"github.com/google/uuid"
@@ -97,7 +96,7 @@ func (j *job) write(ctx context.Context, image sparse.Image, sectorSize int) err
 		}
 		var size int64
 		err := p.Work(ctx, "Copy", func(ctx context.Context) (err error) {
-			size, err = sparse.Write(device, watched(ctx, image, room))
+			size, err = sparse.Write(device, watched(ctx, image, room, true))
 			return err
 		})
 		if errs.IsAny(err, unix.ENOSPC, unix.EIO) {
@@ -123,11 +122,11 @@ func sectorsOf(device *os.File) int {
 	return size
 }
 
-// watched reports an image's progress, and stops it when ctx ends or it outgrows its room.
-func watched(ctx context.Context, image sparse.Image, room int64) sparse.Image {
+// watched reports an image's progress, and stops it when ctx ends or, with limit, it outgrows its room.
+func watched(ctx context.Context, image sparse.Image, room int64, limit bool) sparse.Image {
 	return func(yield func(sparse.Chunk, error) bool) {
 		for chunk, err := range image {
-			if err = cmp.Or(err, ctx.Err()); err == nil && chunk.Offset+int64(len(chunk.Data)) > room {
+			if err = cmp.Or(err, ctx.Err()); err == nil && limit && chunk.Offset+int64(len(chunk.Data)) > room {
 				err = volume.Errorf(volume.ErrInvalid, "the image is larger than the volume's %d bytes: give a larger size", room)
 			}
 			if volume.ReportProgress(ctx, volume.Progress{Done: chunk.Offset, Total: room}); !yield(chunk, err) {
@@ -178,13 +177,13 @@ func (r *Runner) CreateFrom(ctx context.Context, name string, request CreateRequ
 
 // Export passes the contents of a volume, as of one instant, to use. One that is in
 // use is cloned first, and a snapshot is restored.
-func (r *Runner) Export(ctx context.Context, name, snapshot string, use func(sparse.Image) error) (err error) {
+func (r *Runner) Export(ctx context.Context, name, snapshot string, use func(context.Context, sparse.Image) error) (err error) {
 	ctx, end := r.track(ctx, name, "export")
 	defer func() { end(err) }()
 	export := func(ctx context.Context, j *job) error {
 		p, _ := j.locked.Set.Plugin(j.Volume.Plugin) // read has found it
 		return j.read(ctx, func(image sparse.Image, _ *os.File) error {
-			return p.Work(ctx, "Copy", func(ctx context.Context) error { return use(watched(ctx, image, math.MaxInt64)) })
+			return p.Work(ctx, "Copy", func(ctx context.Context) error { return use(ctx, watched(ctx, image, j.Volume.Size, false)) })
 		})
 	}
 	request, err := ladder.With(ctx, r.Ladder, name, func(ctx context.Context, locked *ladder.Volume) (*record.Request, error) {
