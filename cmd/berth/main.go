@@ -5,14 +5,18 @@ import (
 	"github.com/berth-volumes/berth/pkg/cli"
 	"github.com/berth-volumes/berth/plugins/cinder"
 	"github.com/berth-volumes/berth/plugins/csi"
+	"github.com/berth-volumes/berth/plugins/dir"
 	"github.com/berth-volumes/berth/plugins/loop"
 	"github.com/berth-volumes/berth/plugins/rbd"
+	"github.com/berth-volumes/berth/plugins/tmpfs"
 )
 
 func main() {
 	helper := rbd.RunHelper()
 	cli.Main(
 		cli.Type("loop", loop.New),
+		cli.Type("dir", dir.New),
+		cli.Type("tmpfs", tmpfs.New),
 		cli.Type("rbd", func(config rbd.Config) *rbd.Plugin {
 			config.Helper = helper
 			return rbd.New(config)

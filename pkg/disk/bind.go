@@ -175,17 +175,30 @@ func attributesOf(spec volume.MountSpec) (attributes uint64) {
 // bind mounts the file or directory at fd. A bind and then a remount would be
 // writable in between, and stay so in the namespaces that it propagated to.
 func bind(fd int, point mountPoint, attributes uint64) error {
-	tree, err := unix.OpenTree(fd, "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_EMPTY_PATH)
+	tree, err := cloneMount(fd, attributes)
 	if err != nil {
 		return failed(err, "bind to %s", point.path)
 	}
 	defer unix.Close(tree)
+	return attach(tree, point.fd, point.path)
+}
+
+// cloneMount returns a bind of fd that is attached nowhere yet.
+func cloneMount(fd int, attributes uint64) (int, error) {
+	tree, err := unix.OpenTree(fd, "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_EMPTY_PATH)
+	if err != nil {
+		return -1, err
+	}
 	// As a peer of the global mount, it would pass one workload's mounts to all.
 	attr := unix.MountAttr{Propagation: unix.MS_PRIVATE, Attr_set: attributes}
-	if err := unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH, &attr); err != nil {
-		return failed(err, "bind to %s", point.path)
+	if attributes&unix.MOUNT_ATTR__ATIME != 0 {
+		attr.Attr_clr = unix.MOUNT_ATTR__ATIME // the kernel takes a new mode only in place of the old
 	}
-	return attach(tree, point.fd, point.path)
+	if err := unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH, &attr); err != nil {
+		unix.Close(tree)
+		return -1, err
+	}
+	return tree, nil
 }
 
 // TearDown implements [volume.Unmounter]. With Global zero no mount is the
@@ -224,6 +237,13 @@ func isMountedAt(path string, global volume.GlobalMount) (bool, error) {
 		return false, nil
 	case err != nil && !isDead(err) && !errors.Is(err, unix.EACCES):
 		return false, failed(err, "stat %s", path)
+	case err == nil && stat.number == global.Number && stat.inode == global.Inode:
+		return true, nil
+	case global.Root != "": // other directories have the same number
+		global = withPresentRoot(global)
+		if details, err := detailsAt(path); err == nil && details.super == global.Super && isWithin(details.root, global.Root) {
+			return true, nil
+		}
 	case err == nil && (stat.number == global.Number || stat.number == global.Device.Number):
 		return true, nil
 	case err == nil && stat.is(unix.S_IFBLK) && stat.rdev == global.Device.Number:

@@ -1,8 +1,9 @@
 // Package disk is the format, mount and bind code that plugins embed.
 //
-// A plugin with a block device embeds [Mounter], and one whose volumes are
-// mounted by other means embeds [Binder]. Neither has any state: what they need
-// is in each request and in the kernel, so every call may follow a crash.
+// A plugin with a block device embeds [Mounter], one with no device embeds
+// [Deviceless], and one whose volumes are mounted by someone else embeds
+// [Binder]. None has any state: what they need is in each request and in the
+// kernel, so every call may follow a crash.
 //
 // Mounts are made by system call, and need Linux 5.12 or later.
 package disk

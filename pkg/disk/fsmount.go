@@ -72,6 +72,10 @@ func newMount(ctx context.Context, driver string, dev *device, params []mountopt
 	if dev != nil {
 		source = dev.Path
 	}
+	return mountFrom(ctx, driver, source, params, attributes)
+}
+
+func mountFrom(ctx context.Context, driver, source string, params []mountopt.Param, attributes int) (int, error) {
 	params = append([]mountopt.Param{stringParam("source", source)}, params...)
 	mountFD := -1
 	err := retry.On(ctx, retry.Brief, unix.EBUSY, func() error {

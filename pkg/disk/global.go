@@ -50,24 +50,49 @@ func (m Mounter) MountDevice(ctx context.Context, req volume.MountDeviceRequest)
 	if err != nil {
 		return volume.GlobalMount{}, err
 	}
-	if err := os.Mkdir(req.Path, 0o750); err != nil && !errors.Is(err, fs.ErrExist) {
-		return volume.GlobalMount{}, failed(err, "make %s", req.Path)
-	}
-	point, err := unix.Open(req.Path, pathFlags|unix.O_DIRECTORY, 0)
-	if err != nil {
-		return volume.GlobalMount{}, failed(err, "open %s", req.Path)
-	}
-	defer unix.Close(point)
-	if err := attach(mountFD, point, req.Path); err != nil {
+	if err := attachGlobal(mountFD, req.Path); err != nil {
 		return volume.GlobalMount{}, err
 	}
 	return global, nil
+}
+
+// attachGlobal makes the global path, and moves a mount there.
+func attachGlobal(mountFD int, path string) error {
+	if err := os.Mkdir(path, 0o750); err != nil && !errors.Is(err, fs.ErrExist) {
+		return failed(err, "make %s", path)
+	}
+	point, err := unix.Open(path, pathFlags|unix.O_DIRECTORY, 0)
+	if err != nil {
+		return failed(err, "open %s", path)
+	}
+	defer unix.Close(point)
+	return attach(mountFD, point, path)
+}
+
+// removeGlobal removes the global path, which also drops the copies of its mount
+// in other namespaces. Files that someone left in the directory stay.
+func removeGlobal(path string) error {
+	switch err := unix.Rmdir(path); {
+	case errors.Is(err, unix.EBUSY):
+		return volume.Errorf(volume.ErrInUse, "something else is mounted at %s: unmount it", path)
+	case err != nil && !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.ENOTEMPTY):
+		return failed(err, "remove %s", path)
+	}
+	return nil
 }
 
 var (
 	errNotMounted = volume.Errorf(volume.ErrNotFound, "it is not mounted")
 	errDead       = volume.Errorf(volume.ErrUnavailable, "its filesystem has shut down after an error: release all of its claims, then mount it again")
 )
+
+func errOccupied(path string) error {
+	return volume.Errorf(volume.ErrConflict, "something else is mounted at %s: unmount it", path)
+}
+
+func errWritable(path string) error {
+	return volume.Errorf(volume.ErrConflict, "it is mounted writable at %s: release its claims first", path)
+}
 
 // existingGlobal verifies what is mounted at the global path already.
 func existingGlobal(ctx context.Context, req volume.MountDeviceRequest) (volume.GlobalMount, error) {
@@ -105,7 +130,7 @@ func identifyGlobal(fd int, req volume.MountDeviceRequest) (volume.GlobalMount, 
 		Device: volume.Device{Path: req.Device.Path, Number: req.Device.Number, Sequence: req.Device.Sequence},
 	}
 	if err == nil && !shows(fd, stat, global, req.Volume.Block) {
-		return volume.GlobalMount{}, volume.Errorf(volume.ErrConflict, "something else is mounted at %s: unmount it", req.Path)
+		return volume.GlobalMount{}, errOccupied(req.Path)
 	}
 	if err == nil {
 		err = checkAlive(fd, global.FS)
@@ -116,7 +141,7 @@ func identifyGlobal(fd int, req volume.MountDeviceRequest) (volume.GlobalMount, 
 		return volume.GlobalMount{}, failed(err, "stat %s", req.Path)
 	}
 	if req.ReadOnly && !req.Volume.Block && usage.Flags&unix.ST_RDONLY == 0 {
-		return volume.GlobalMount{}, volume.Errorf(volume.ErrConflict, "it is mounted writable at %s: release its claims first", req.Path)
+		return volume.GlobalMount{}, errWritable(req.Path)
 	}
 	return global, nil
 }
@@ -237,13 +262,8 @@ func (Mounter) UnmountDevice(ctx context.Context, req volume.UnmountDeviceReques
 	if err != nil {
 		return err
 	}
-	// This also drops the copies of the mount in other namespaces. Files that
-	// someone left in the directory stay.
-	switch err := unix.Rmdir(req.Path); {
-	case errors.Is(err, unix.EBUSY):
-		return volume.Errorf(volume.ErrInUse, "something else is mounted at %s: unmount it", req.Path)
-	case err != nil && !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.ENOTEMPTY):
-		return failed(err, "remove %s", req.Path)
+	if err := removeGlobal(req.Path); err != nil {
+		return err
 	}
 	if req.Device.Number != 0 {
 		global.Device = req.Device

@@ -35,8 +35,6 @@ func (Binder) Holders(ctx context.Context, req volume.HoldersRequest) (volume.Ho
 type search struct {
 	device volume.Device
 	global volume.GlobalMount
-	// part is the directory of the filesystem that is the volume; "" for all.
-	part string
 	// mounts has the ids of the volume's mounts, once mounters has run.
 	mounts  map[uint64]bool
 	writers bool
@@ -54,19 +52,19 @@ func newSearch(req volume.HoldersRequest) search {
 		s.global.Device, s.global.Number = s.device, cmp.Or(s.global.Number, s.device.Number)
 		return s
 	}
-	if stat, err := peek(s.global.Path, 0); err == nil && stat.mountRoot && stat.number == s.global.Number {
-		if details, err := detailsAt(s.global.Path); err == nil {
-			s.global.Number, s.part = details.super, strings.TrimSuffix(details.root, "/")
-			return s
-		}
+	if s.global = withPresentRoot(s.global); s.global.Root != "" {
+		return s
 	}
-	// With the mount gone, a part of a disk cannot be told from the rest of it.
+	// With the mount gone and no root on record, a part of a disk cannot be told from the rest of it.
 	parent, err := peek(filepath.Dir(s.global.Path), 0)
 	if unix.Major(s.global.Number) != 0 || err == nil && parent.number == s.global.Number {
 		return search{}
 	}
 	return s
 }
+
+// whole reports whether all of the filesystem is the volume.
+func (s search) whole() bool { return s.global.Root == "" || s.global.Root == "/" }
 
 // process is a directory of /proc. It may vanish at any time, so errors in
 // reading it mean only that there is nothing to find.
@@ -131,13 +129,13 @@ func writable(path string) bool {
 
 func (s search) matches(p process, link string) bool {
 	stat, err := peek(p.path(link), 0)
-	if isDead(err) && s.global.FS == "xfs" && s.part == "" {
+	if isDead(err) && s.global.FS == "xfs" && s.whole() {
 		// A shut-down xfs fails stat, but statfs gives its device number. Only
 		// a filesystem that has just answered at once is asked.
 		var usage unix.Statfs_t
 		return unix.Statfs(p.path(link), &usage) == nil && driverName(&usage) == "xfs" && uint64(uint32(usage.Fsid.Val[0])) == s.global.Number
 	}
-	return err == nil && (s.mounts[stat.mountID] || s.part == "" && stat.number == s.global.Number ||
+	return err == nil && (s.mounts[stat.mountID] || s.whole() && stat.number == s.global.Number ||
 		stat.is(unix.S_IFBLK) && stat.rdev == s.device.Number)
 }
 
@@ -158,7 +156,7 @@ func (s search) mounters(ctx context.Context) ([]volume.Holder, error) {
 		defer table.Close()
 		seen[namespace] = true
 		mounts, _ := mountinfo.GetMountsFromReader(table, func(m *mountinfo.Info) (skip, stop bool) {
-			return !isMountOf(m, s.global) || !strings.HasPrefix(m.Root+"/", s.part+"/"), false
+			return !isMountOf(m, s.global), false
 		})
 		var holders []volume.Holder
 		for _, m := range mounts {

@@ -53,6 +53,9 @@ func Inspect(path string) (volume.GlobalMount, error) {
 			global.Device, _ = describeNumber(numbers[0])
 		}
 	}
+	if global.Device.Number == 0 {
+		global.Root, global.Super = info.root, info.super
+	}
 	return global, nil
 }
 

@@ -32,7 +32,7 @@ func detailsOf(fd int) (mountDetails, error) {
 	var x unix.Statx_t
 	const flags = unix.AT_EMPTY_PATH | unix.AT_STATX_DONT_SYNC
 	if err := unix.Statx(fd, "", flags, unix.STATX_MNT_ID_UNIQUE, &x); err == nil && x.Mask&unix.STATX_MNT_ID_UNIQUE != 0 {
-		if details, err := statmount(x.Mnt_id); err == nil {
+		if details, err := statmount(x.Mnt_id); err == nil && !isNFS(details.fs) {
 			return details, nil
 		}
 	}
@@ -52,7 +52,7 @@ func detailsOf(fd int) (mountDetails, error) {
 	m := mounts[0]
 	fs, _, _ := strings.Cut(m.FSType, ".")
 	return mountDetails{
-		fs: fs, root: m.Root, super: superOf(m), readOnly: strings.HasPrefix(m.Options, "ro"),
+		fs: fs, root: rootOf(m), super: superOf(m), readOnly: strings.HasPrefix(m.Options, "ro"),
 		shared: strings.Contains(m.Optional, "shared:"), slave: strings.Contains(m.Optional, "master:"),
 	}, nil
 }
@@ -114,13 +114,42 @@ func mountsAt(path string) ([]*mountinfo.Info, error) {
 	return mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) { return m.Mountpoint != path, false })
 }
 
-// isMountOf reports whether an entry of a mount table shows the global mount's filesystem.
+// isMountOf reports whether an entry of a mount table shows the volume, or a part of it.
 func isMountOf(m *mountinfo.Info, global volume.GlobalMount) bool {
+	if global.Root != "" {
+		return superOf(m) == global.Super && isWithin(rootOf(m), global.Root)
+	}
 	if m.FSType == "btrfs" && global.Device.Number != 0 {
 		stat, err := peek(m.Source, 0)
 		return err == nil && stat.rdev == global.Device.Number
 	}
 	return superOf(m) == global.Number || superOf(m) == global.Device.Number
+}
+
+// withPresentRoot reads Root and Super from the global mount, if that is still
+// there. The directory may have been renamed since they were recorded.
+func withPresentRoot(global volume.GlobalMount) volume.GlobalMount {
+	if stat, err := peek(global.Path, 0); err == nil && stat.mountRoot && stat.number == global.Number {
+		if details, err := detailsAt(global.Path); err == nil {
+			global.Root, global.Super = details.root, details.super
+		}
+	}
+	return global
+}
+
+// rootOf returns the directory of its filesystem that a mount shows. NFS gives
+// "/" for every one, and has the directory in the mount's source.
+func rootOf(m *mountinfo.Info) string {
+	if isNFS(m.FSType) {
+		return m.Source
+	}
+	return m.Root
+}
+
+func isNFS(fs string) bool { return fs == "nfs" || fs == "nfs4" }
+
+func isWithin(path, dir string) bool {
+	return strings.HasPrefix(path+"/", strings.TrimSuffix(dir, "/")+"/")
 }
 
 func superOf(m *mountinfo.Info) uint64 { return unix.Mkdev(uint32(m.Major), uint32(m.Minor)) }

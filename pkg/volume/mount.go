@@ -48,6 +48,11 @@ type GlobalMount struct {
 	// Number and Inode are the st_dev and st_ino of the mount's root.
 	Number uint64 `json:"number,omitempty"`
 	Inode  uint64 `json:"inode,omitempty"`
+	// Root is the directory that the mount shows of a filesystem that may hold
+	// more than this volume, and Super is that filesystem's number in the mount
+	// table. They identify the volume's other mounts once this one has gone.
+	Root  string `json:"root,omitempty"`
+	Super uint64 `json:"super,omitempty"`
 	// Device is the device behind the mount, where it is known.
 	Device Device `json:"device,omitzero"`
 }

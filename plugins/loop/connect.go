@@ -13,6 +13,7 @@ import (
 
 	"github.com/berth-volumes/berth/pkg/disk"
 	"github.com/berth-volumes/berth/pkg/volume"
+	"github.com/berth-volumes/berth/plugins/internal/hostfs"
 	"github.com/berth-volumes/berth/util/loopdev"
 )
 
@@ -30,11 +31,11 @@ func (p *Plugin) Connect(ctx context.Context, req volume.ConnectRequest) (volume
 	}
 	image, err := openVolume(req.Volume, flags)
 	if err != nil {
-		return volume.Device{}, p.imageDisk.explain(err)
+		return volume.Device{}, p.imageDisk.Explain(err)
 	}
 	defer image.Close()
 	if strings.HasPrefix(req.Volume.Handle, p.config.Dir+"/") {
-		_ = p.imageDisk.remember(false) // for images from before there were notes; the volume works without
+		_ = p.imageDisk.Remember(false) // for images from before there were notes; the volume works without
 	}
 
 	device, err := loopdev.Find(image, p.key(req.Volume))
@@ -47,7 +48,7 @@ func (p *Plugin) Connect(ctx context.Context, req volume.ConnectRequest) (volume
 		err = nil
 	}
 	if err != nil {
-		return volume.Device{}, classify(err)
+		return volume.Device{}, hostfs.Classify(err)
 	}
 	if device, err = p.attach(ctx, image, req.Volume, readOnly); err != nil {
 		return volume.Device{}, err
@@ -71,7 +72,7 @@ func (p *Plugin) attach(ctx context.Context, image *os.File, vol volume.Volume, 
 	if err != nil {
 		unlock(image)
 	}
-	return device, classify(err)
+	return device, hostfs.Classify(err)
 }
 
 func connected(device loopdev.Device, tenure string) (volume.Device, error) {
@@ -89,7 +90,7 @@ func (p *Plugin) Disconnect(ctx context.Context, req volume.DisconnectRequest) e
 	if errors.Is(err, loopdev.ErrNotAttached) {
 		return nil
 	} else if err != nil {
-		return classify(err)
+		return hostfs.Classify(err)
 	}
 	return detach(ctx, device)
 }
@@ -99,7 +100,7 @@ func detach(ctx context.Context, device loopdev.Device) error {
 	if errors.Is(err, loopdev.ErrBusy) {
 		return volume.Errorf(volume.ErrInUse, "%s is still mounted or open: stop what uses it", device.Path)
 	}
-	return classify(err)
+	return hostfs.Classify(err)
 }
 
 // key is what this root attaches a volume under.

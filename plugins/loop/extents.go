@@ -5,6 +5,7 @@ import (
 	"os"
 
 	"github.com/berth-volumes/berth/pkg/volume"
+	"github.com/berth-volumes/berth/plugins/internal/hostfs"
 	"github.com/berth-volumes/berth/util/sparse"
 )
 
@@ -20,5 +21,5 @@ func (p *Plugin) Extents(_ context.Context, req volume.ExtentsRequest) ([]volume
 	for i, extent := range found {
 		extents[i] = volume.Extent(extent)
 	}
-	return extents, classify(err)
+	return extents, hostfs.Classify(err)
 }

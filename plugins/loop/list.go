@@ -27,7 +27,7 @@ func (p *Plugin) Validate(_ context.Context, req volume.ValidateRequest) (volume
 	}
 	vol, err := describe(path)
 	if err != nil {
-		return volume.Volume{}, p.imageDisk.explain(err)
+		return volume.Volume{}, p.imageDisk.Explain(err)
 	}
 	if vol.Size == 0 {
 		return volume.Volume{}, volume.Errorf(volume.ErrInvalid, "%s is too small to be a disk image: give it a size first, as with `truncate -s 1G`", path)
@@ -45,7 +45,7 @@ func (p *Plugin) Validate(_ context.Context, req volume.ValidateRequest) (volume
 // List implements [volume.Lister]. It lists the files named *.img and *.raw in
 // the directory of images.
 func (p *Plugin) List(ctx context.Context, req volume.ListRequest) (volume.ListResult, error) {
-	if err := p.imageDisk.check(); err != nil {
+	if err := p.imageDisk.Check(); err != nil {
 		return volume.ListResult{}, err
 	}
 	dir, entries, err := p.volumes().entries()

@@ -17,6 +17,7 @@ import (
 
 	"github.com/berth-volumes/berth/pkg/disk"
 	"github.com/berth-volumes/berth/pkg/volume"
+	"github.com/berth-volumes/berth/plugins/internal/hostfs"
 	"github.com/berth-volumes/berth/util/loopdev"
 )
 
@@ -40,7 +41,7 @@ type Plugin struct {
 	// node tells this root from others across reboots, and root within a boot,
 	// also where containers give several roots one path.
 	node, root string
-	imageDisk  imageDisk
+	imageDisk  *hostfs.Disk
 }
 
 var _ interface {
@@ -84,7 +85,7 @@ func (p *Plugin) Init(host volume.Host) error {
 	if p.config.Dir == "" {
 		p.config.Dir = filepath.Join(dir, "images")
 	}
-	p.imageDisk.dir, p.imageDisk.private = p.config.Dir, dir
+	p.imageDisk = &hostfs.Disk{Dir: p.config.Dir, Note: filepath.Join(dir, "image-disk.json"), Holds: "images"}
 	return nil
 }
 
@@ -102,10 +103,10 @@ func (p *Plugin) Info(context.Context) (volume.Info, error) {
 
 // CheckHealth implements [volume.HealthChecker]. The backend is the directory of images.
 func (p *Plugin) CheckHealth(context.Context, volume.CheckHealthRequest) error {
-	if err := p.imageDisk.check(); err != nil {
+	if err := p.imageDisk.Check(); err != nil {
 		return err
 	}
-	dir := nearestDir(p.config.Dir)
+	dir := hostfs.NearestDir(p.config.Dir)
 	// The "." makes a file in the directory's place an error.
 	if err := unix.Faccessat(unix.AT_FDCWD, dir+"/.", unix.W_OK, unix.AT_EACCESS); err != nil {
 		return volume.Errorf(volume.ErrUnavailable, "cannot make images in %s: %w", dir, err)
@@ -134,17 +135,4 @@ func checkControl() error {
 		return volume.Errorf(volume.ErrUnsupported, "no permission to use loop devices: run as root (with sudo), or in a privileged container")
 	}
 	return volume.Errorf(volume.ErrUnsupported, "no loop devices (%w): run `modprobe loop`, or give the container the host's /dev", err)
-}
-
-// classify gives a class and a way out to the errors of the host's filesystem.
-func classify(err error) error {
-	switch {
-	case errors.Is(err, unix.ENOSPC), errors.Is(err, unix.EDQUOT):
-		return volume.Errorf(volume.ErrNoSpace, "%w: free some space on the host's disk", err)
-	case errors.Is(err, unix.EFBIG):
-		return volume.Errorf(volume.ErrInvalid, "%w: give a size that the host's filesystem allows", err)
-	case errors.Is(err, fs.ErrPermission) && os.Geteuid() != 0:
-		return volume.Errorf(volume.ErrUnsupported, "%w: run as root (with sudo)", err)
-	}
-	return err
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"io/fs"
 	"os"
 	"path/filepath"
 
@@ -12,13 +11,14 @@ import (
 
 	"github.com/berth-volumes/berth/pkg/disk"
 	"github.com/berth-volumes/berth/pkg/volume"
+	"github.com/berth-volumes/berth/plugins/internal/hostfs"
 	"github.com/berth-volumes/berth/util/loopdev"
 )
 
 // Provision implements [volume.Provisioner]. The image is a sparse file.
 func (p *Plugin) Provision(ctx context.Context, req volume.ProvisionRequest) (volume.Volume, error) {
 	path, err := p.create(p.volumes(), req.Tags, func(image *os.File) error {
-		size, err := roundSize(req.Size)
+		size, err := hostfs.RoundSize(req.Size)
 		if err == nil {
 			err = p.checkRoom(p.config.Dir, size)
 		}
@@ -41,15 +41,6 @@ func (p *Plugin) Provision(ctx context.Context, req volume.ProvisionRequest) (vo
 	return describe(path)
 }
 
-// roundSize rounds up to whole blocks of any filesystem.
-func roundSize(size int64) (int64, error) {
-	const unit, limit = 4096, 1 << 60
-	if size <= 0 || size > limit {
-		return 0, volume.Errorf(volume.ErrInvalid, "an image cannot have %d bytes: give a size such as 1Gi", size)
-	}
-	return (size + unit - 1) &^ (unit - 1), nil
-}
-
 // growFile makes a file at least size bytes long, and returns its device's size.
 func growFile(file *os.File, size int64) (int64, error) {
 	if has, err := deviceSize(file); err != nil || has >= size {
@@ -61,7 +52,7 @@ func growFile(file *os.File, size int64) (int64, error) {
 // checkRoom refuses what could never be filled, since a disk that fills up
 // under an image shows as I/O errors inside the volume.
 func (p *Plugin) checkRoom(dir string, size int64) error {
-	room, err := capacityOf(dir)
+	room, err := hostfs.Capacity(dir)
 	if err != nil || p.config.Overcommit || room.Unlimited || size <= room.Available {
 		return err
 	}
@@ -72,19 +63,10 @@ func (p *Plugin) checkRoom(dir string, size int64) error {
 // Capacity implements [volume.CapacityReporter]. It is the free space of the
 // images' filesystem, which the holes in sparse images do not count against.
 func (p *Plugin) Capacity(context.Context, volume.CapacityRequest) (volume.Capacity, error) {
-	if err := p.imageDisk.check(); err != nil {
+	if err := p.imageDisk.Check(); err != nil {
 		return volume.Capacity{}, err
 	}
-	return capacityOf(nearestDir(p.config.Dir))
-}
-
-func capacityOf(dir string) (volume.Capacity, error) {
-	var usage unix.Statfs_t
-	if err := unix.Statfs(dir, &usage); err != nil {
-		return volume.Capacity{}, classify(&fs.PathError{Op: "statfs", Path: dir, Err: err})
-	}
-	unit := uint64(usage.Frsize)
-	return volume.Capacity{Available: int64(usage.Bavail * unit), Total: int64(usage.Blocks * unit), Unlimited: usage.Blocks == 0}, nil
+	return hostfs.Capacity(hostfs.NearestDir(p.config.Dir))
 }
 
 // Format implements [volume.Formatter]. Through a loop device, a full disk can
@@ -101,7 +83,7 @@ func (p *Plugin) Format(ctx context.Context, req volume.FormatRequest) error {
 
 func nearlyFull(dir string) bool {
 	const margin = 8 << 20 // a failed write may free a few blocks again
-	room, err := capacityOf(dir)
+	room, err := hostfs.Capacity(dir)
 	return err == nil && !room.Unlimited && room.Available < margin
 }
 
@@ -112,7 +94,7 @@ func (p *Plugin) Delete(ctx context.Context, req volume.DeleteRequest) error {
 
 func (p *Plugin) deleteImage(ctx context.Context, in store, vol volume.Volume) (err error) {
 	if vol.Handle == "" {
-		if err := p.imageDisk.check(); err != nil {
+		if err := p.imageDisk.Check(); err != nil {
 			return err
 		}
 		if vol.Handle, err = in.find(vol.Tags.Token); err != nil || vol.Handle == "" {
@@ -134,7 +116,7 @@ func (p *Plugin) deleteImage(ctx context.Context, in store, vol volume.Volume) (
 			return volume.NoEffect(err)
 		}
 	case errors.Is(err, volume.ErrNotFound):
-		if err := cmp.Or(p.imageDisk.check(), checkGone(vol)); err != nil {
+		if err := cmp.Or(p.imageDisk.Check(), checkGone(vol)); err != nil {
 			return err
 		}
 	default:
@@ -156,13 +138,13 @@ func (p *Plugin) Expand(ctx context.Context, req volume.ExpandRequest) (volume.E
 	if req.Volume.Access.ReadOnly() {
 		return volume.ExpandResult{}, volume.Errorf(volume.ErrUnsupported, "a %s volume is never written, so it cannot grow: import it with an access mode that writes", req.Volume.Access)
 	}
-	size, err := roundSize(req.Size)
+	size, err := hostfs.RoundSize(req.Size)
 	if err != nil {
 		return volume.ExpandResult{}, err
 	}
 	image, err := openVolume(req.Volume, os.O_RDWR)
 	if err != nil {
-		return volume.ExpandResult{}, volume.NoEffect(p.imageDisk.explain(err))
+		return volume.ExpandResult{}, volume.NoEffect(p.imageDisk.Explain(err))
 	}
 	defer image.Close()
 	has, err := deviceSize(image)
@@ -173,7 +155,7 @@ func (p *Plugin) Expand(ctx context.Context, req volume.ExpandRequest) (volume.E
 		size, err = growFile(image, size)
 	}
 	if err != nil {
-		return volume.ExpandResult{}, classify(err)
+		return volume.ExpandResult{}, hostfs.Classify(err)
 	}
 	return volume.ExpandResult{Size: size}, image.Sync()
 }

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/berth-volumes/berth/pkg/volume"
+	"github.com/berth-volumes/berth/plugins/internal/hostfs"
 	"github.com/berth-volumes/berth/util/durable"
 )
 
@@ -35,12 +36,12 @@ var tokenPattern = regexp.MustCompile(`^[A-Za-z0-9_-]{1,64}$`)
 
 // create is [store.create] on the disk that the images belong on.
 func (p *Plugin) create(in store, tags volume.Tags, fill func(*os.File) error) (string, error) {
-	err := p.imageDisk.check()
+	err := p.imageDisk.Check()
 	if err == nil {
-		err = classify(makeDir(p.config.Dir))
+		err = hostfs.Classify(hostfs.MakeDir(p.config.Dir))
 	}
 	if err == nil {
-		err = p.imageDisk.remember(true)
+		err = p.imageDisk.Remember(true)
 	}
 	if err != nil {
 		return "", volume.NoEffect(err)
@@ -57,12 +58,12 @@ func (s store) create(tags volume.Tags, fill func(*os.File) error) (string, erro
 	if err := volume.CheckName("volume", tags.Name); err != nil {
 		return "", err
 	}
-	if err := makeDir(string(s)); err != nil {
-		return "", classify(err)
+	if err := hostfs.MakeDir(string(s)); err != nil {
+		return "", hostfs.Classify(err)
 	}
 	dir, err := filepath.EvalSymlinks(string(s))
 	if err != nil {
-		return "", classify(err)
+		return "", hostfs.Classify(err)
 	}
 	path := filepath.Join(dir, fmt.Sprintf("%.128s.%s%s", tags.Name, tags.Token, imageSuffix))
 	if _, err = os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
@@ -73,7 +74,7 @@ func (s store) create(tags volume.Tags, fill func(*os.File) error) (string, erro
 	if err == nil {
 		err = durable.SyncDir(dir)
 	}
-	return path, classify(err)
+	return path, hostfs.Classify(err)
 }
 
 func writeImage(path string, tags volume.Tags, fill func(*os.File) error) error {
@@ -128,10 +129,10 @@ func (s store) entries() (string, []fs.DirEntry, error) {
 	if errors.Is(err, fs.ErrNotExist) {
 		return "", nil, nil
 	} else if err != nil {
-		return "", nil, classify(err)
+		return "", nil, hostfs.Classify(err)
 	}
 	entries, err := os.ReadDir(dir)
-	return dir, entries, classify(err)
+	return dir, entries, hostfs.Classify(err)
 }
 
 // find returns the path that the image with the token has or was to have, or ""
@@ -160,42 +161,17 @@ func remove(path, token string) error {
 	if err == nil {
 		err = durable.SyncDir(filepath.Dir(path))
 	}
-	if isAbsent(err) {
+	if hostfs.IsAbsent(err) {
 		return nil
 	}
-	return classify(err)
+	return hostfs.Classify(err)
 }
 
 func removeFiles(paths ...string) error {
 	for _, path := range paths {
-		if err := unix.Unlink(path); err != nil && !isAbsent(err) {
+		if err := unix.Unlink(path); err != nil && !hostfs.IsAbsent(err) {
 			return &fs.PathError{Op: "remove", Path: path, Err: err}
 		}
 	}
 	return nil
-}
-
-// makeDir is a durable MkdirAll.
-func makeDir(dir string) error {
-	if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	if err := makeDir(filepath.Dir(dir)); err != nil {
-		return err
-	}
-	if err := os.Mkdir(dir, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
-		return err
-	}
-	return durable.SyncDir(filepath.Dir(dir))
-}
-
-// nearestDir returns dir, or the closest of its ancestors that exists.
-func nearestDir(dir string) string {
-	for dir != filepath.Dir(dir) {
-		if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) {
-			break
-		}
-		dir = filepath.Dir(dir)
-	}
-	return dir
 }

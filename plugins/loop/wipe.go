@@ -10,6 +10,7 @@ import (
 	"os"
 
 	"github.com/berth-volumes/berth/pkg/volume"
+	"github.com/berth-volumes/berth/plugins/internal/hostfs"
 	"github.com/berth-volumes/berth/util/loopdev"
 	"github.com/berth-volumes/berth/util/retry"
 )
@@ -43,7 +44,7 @@ func (p *Plugin) Wipe(ctx context.Context, req volume.WipeRequest) error {
 	if err := p.checkAlone(ctx, image, req.Volume, device); err != nil {
 		return volume.Errorf(volume.ErrUnavailable, "%w, which began while it was being erased: release it there, and ask again", err)
 	}
-	return classify(finishWipe(ctx, image))
+	return hostfs.Classify(finishWipe(ctx, image))
 }
 
 // checkAlone gets errHeld if the image is on any loop device but own.
@@ -76,7 +77,7 @@ func finishWipe(ctx context.Context, image *os.File) error {
 		return err
 	}
 	for offset := int64(0); offset < size; {
-		start, end, err := nextData(image, offset, size)
+		start, end, err := hostfs.NextData(image, offset, size)
 		if err = cmp.Or(err, ctx.Err()); err != nil {
 			return err
 		}

@@ -35,10 +35,13 @@ var mayImport = map[string][]string{
 	"pkg/cli":                {"pkg/volume", "pkg/internal", "pkg/internal/options", "pkg/manager", "pkg/cluster", "pkg/server", "pkg/client"},
 	"plugins/internal":       {"pkg/volume", "pkg/disk"},
 	"plugins/loop":           {"pkg/volume", "pkg/disk", "plugins/internal"},
+	"plugins/dir":            {"pkg/volume", "pkg/disk", "plugins/internal"},
+	"plugins/tmpfs":          {"pkg/volume", "pkg/disk", "plugins/internal"},
+	"plugins/nfs":            {"pkg/volume", "pkg/disk", "plugins/internal"},
 	"plugins/rbd":            {"pkg/volume", "pkg/disk", "plugins/internal"},
 	"plugins/cinder":         {"pkg/volume", "pkg/disk", "plugins/internal"},
 	"plugins/csi":            {"pkg/volume", "pkg/disk", "plugins/internal"},
-	"cmd":                    {"pkg/volume", "pkg/cli", "plugins/loop", "plugins/rbd", "plugins/cinder", "plugins/csi"},
+	"cmd":                    {"pkg/volume", "pkg/cli", "plugins/loop", "plugins/dir", "plugins/tmpfs", "plugins/nfs", "plugins/rbd", "plugins/cinder", "plugins/csi"},
 	"docs/example":           {"pkg/volume", "pkg/disk", "pkg/cli", "plugins/loop"},
 }
 
