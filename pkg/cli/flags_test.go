@@ -4,6 +4,7 @@ import (
 	"reflect"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/spf13/pflag"
 
@@ -20,7 +21,8 @@ func TestPrintedFlagsGiveTheSameRequest(t *testing.T) {
 			Parameters: map[string]string{"a": "b=c, d", "empty": ""},
 			Secrets:    volume.SecretRefs{Provision: "one", ExpandNode: "ns/two"},
 		},
-		SubPath: "my data", Owner: &volume.Owner{}, Mode: new(uint32(0o2750)),
+		SubPath: "my data", Owner: &volume.Owner{}, Mode: new(uint32(0o2750)), Labels: map[string]string{"app": "a, b"},
+		Policy: manager.Policy{Protect: true, Retain: true, KeepDeleted: 70 * time.Hour, Failover: 90 * time.Second, SnapshotEvery: 10 * time.Minute, SnapshotKeep: 3},
 	}}
 	words := options.Flags(want)
 	for _, option := range options.All {

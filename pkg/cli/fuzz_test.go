@@ -2,6 +2,7 @@ package cli
 
 import (
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -9,19 +10,22 @@ import (
 )
 
 func FuzzParseClaims(f *testing.F) {
-	for _, seed := range []string{"db:/srv", "db:rel:ro", "db:/a:rw", "db:/a:ro:x", "db:ro", ":", "db"} {
+	for _, seed := range []string{"db:/srv", "db:rel:ro", "db:/a:rw", "db:/a:ro:x", "db:/a:snapshot,ro", "db:/a:", "db:ro", ":", "db"} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, spec string) {
-		claims, err := parseClaims([]string{spec, spec}, manager.SetUpRequest{})
+		claims, err := parseClaims([]string{spec, spec}, nil, "", manager.SetUpRequest{})
 		if err != nil {
 			return
 		}
 		parts, claim := strings.Split(spec, ":"), claims[0]
+		if claim.Scratch != nil {
+			claim.Volume = claim.Scratch.Clone
+		}
 		if len(parts) > 3 || claim.Volume != parts[0] || !filepath.IsAbs(claim.Target) || claim.Name == claims[1].Name {
 			t.Fatalf("%q gave %+v", spec, claims)
 		}
-		if writes := len(parts) == 2 || parts[2] == "rw"; claim.ReadOnly == writes {
+		if writes := len(parts) == 2 || !slices.Contains(strings.Split(parts[2], ","), "ro"); claim.ReadOnly == writes {
 			t.Fatalf("%q gave read-only: %t", spec, claim.ReadOnly)
 		}
 	})

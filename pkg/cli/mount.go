@@ -7,23 +7,32 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berth-volumes/berth/pkg/internal/fileperm"
+	"github.com/berth-volumes/berth/pkg/internal/options"
 	"github.com/berth-volumes/berth/pkg/manager"
 )
 
 func (a *app) mountCommand() *cobra.Command {
 	var req manager.SetUpRequest
+	var scratch bool
+	var made manager.ProvisionRequest
 	cmd := &cobra.Command{
 		Use:   "mount NAME --workload ID",
 		Short: "Mount a volume for a workload, and print the path",
 		Long: `Mount a volume for a workload, and print the path. The claim lasts until
 'berth unmount', also across reboots. The same claim again succeeds.`,
 		Example: `  cd "$(berth mount db --workload web-1)"
-  berth mount db --workload pg --target /srv/pg --sub-path data --owner 70:70 --mode 0700`,
+  berth mount db --workload pg --target /srv/pg --sub-path data --owner 70:70 --mode 0700
+  berth mount work --workload build-7 --scratch --size 10Gi`,
 		Args:              operands,
 		ValidArgsFunction: a.completeVolume,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if req.Volume = args[0]; req.Force && !req.TakeOver {
 				return wrongCall("--force goes with --take-over")
+			}
+			if scratch {
+				req.Scratch = &made
+			} else if given := options.Flags(made); len(given) > 0 {
+				return wrongCall("%s goes with --scratch: a volume that exists has its own settings", given[0])
 			}
 			mount, err := call(cmd.Context(), a, req.Volume, service.SetUp, req)
 			switch {
@@ -45,6 +54,8 @@ func (a *app) mountCommand() *cobra.Command {
 	parsedFlag(flags, &req.Until, parseLifetime, "until", "keep the claim until `WHEN`: released or reboot (default released)")
 	flags.BoolVar(&req.TakeOver, "take-over", false, "take the volume from another node, fencing that node first")
 	flags.BoolVar(&req.Force, "force", false, "take it over even if the node cannot be fenced, or is alive and using it")
+	flags.BoolVar(&scratch, "scratch", false, "make the volume, with the flags of create, and destroy it after its last claim")
+	optionFlags(flags, &made, func(option options.Option) bool { return !option.Policy && flags.Lookup(option.Name) == nil })
 	require(cmd, "workload")
 	return cmd
 }
@@ -58,6 +69,9 @@ func claimFlags(cmd *cobra.Command, req *manager.SetUpRequest) {
 		req.SubPath, req.Owner, req.Mode = given.SubPath, given.Owner, given.Mode
 	}
 	parsedFlag(flags, &req.FSGroup, pointer(fileperm.ParseID), "fs-group", "let the group `GID` read and write all of the volume")
+	flags.BoolVar(&req.NoExec, "noexec", false, "run no program from this mount")
+	flags.BoolVar(&req.NoSuid, "nosuid", false, "ignore setuid and setgid bits on this mount")
+	flags.BoolVar(&req.NoDev, "nodev", false, "open no device node on this mount")
 	flags.StringVar(&req.SELinuxLabel, "selinux-label", "", "mount with the SELinux `CONTEXT`")
 	pairsFlag(flags, &req.Labels, "label", "note `KEY=VALUE` on the claim (repeatable)")
 }

@@ -16,17 +16,21 @@ import (
 	"github.com/berth-volumes/berth/pkg/cli/internal/gate"
 	"github.com/berth-volumes/berth/pkg/internal/advice"
 	"github.com/berth-volumes/berth/pkg/manager"
+	"github.com/berth-volumes/berth/util/bytesize"
 )
 
 func (a *app) runCommand() *cobra.Command {
 	var shared manager.SetUpRequest
-	var specs []string
+	var volumes, scratch []string
+	var class string
 	cmd := &cobra.Command{
-		Use:   "run -v NAME:PATH[:ro]... -- COMMAND [ARG]...",
+		Use:   "run [-v NAME:PATH[:OPTIONS]]... [--scratch SIZE:PATH]... -- COMMAND [ARG]...",
 		Short: "Mount volumes for as long as a command runs",
 		Long: `Mount volumes, run a command and release them. Signals go on to the command, and
 its exit status is Berth's. --timeout limits mounting and releasing, not the command.`,
-		Example:               "  berth run -v db:/mnt/db:ro -v backup:/mnt/backup -- cp -a /mnt/db/. /mnt/backup",
+		Example: `  berth run -v db:/mnt/db:ro -v backup:/mnt/backup -- cp -a /mnt/db/. /mnt/backup
+  berth run -v db:/mnt/db:snapshot -- restic backup /mnt/db
+  berth run --scratch 10Gi:/mnt/work -- make -C /src O=/mnt/work`,
 		DisableFlagsInUseLine: true,
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) == 0 {
@@ -35,37 +39,78 @@ its exit status is Berth's. --timeout limits mounting and releasing, not the com
 			return nil
 		},
 		RunE: func(cmd *cobra.Command, argv []string) error {
-			claims, err := parseClaims(specs, shared)
-			if err != nil {
-				return wrongCall("--volume: %w", err)
+			claims, err := parseClaims(volumes, scratch, class, shared)
+			switch {
+			case err != nil:
+				return err
+			case len(claims) == 0:
+				return wrongCall("there is nothing to mount: give --volume or --scratch")
+			case class != "" && len(scratch) == 0:
+				return wrongCall("--class goes with --scratch")
 			}
 			return a.run(cmd.Context(), claims, argv)
 		},
 	}
 	flags := cmd.Flags()
 	flags.SetInterspersed(false) // what follows the command's name is its own
-	flags.StringArrayVarP(&specs, "volume", "v", nil, "mount `NAME:PATH[:ro]` (repeatable)")
+	flags.StringArrayVarP(&volumes, "volume", "v", nil, "mount `NAME:PATH[:OPTIONS]`: ro, noexec, nosuid, nodev, or snapshot for a clone of this instant (repeatable)")
+	flags.StringArrayVar(&scratch, "scratch", nil, "mount a new volume of `SIZE:PATH[:OPTIONS]`, and destroy it afterwards (repeatable)")
+	flags.StringVar(&class, "class", "", "make the volumes of --scratch from `CLASS`")
 	claimFlags(cmd, &shared)
-	require(cmd, "volume")
 	return cmd
 }
 
-// parseClaims returns a claim per NAME:PATH[:ro].
-func parseClaims(specs []string, shared manager.SetUpRequest) ([]manager.SetUpRequest, error) {
-	var claims []manager.SetUpRequest
-	for i, spec := range specs {
-		claim := shared
-		name, rest, _ := strings.Cut(spec, ":")
-		path, option, hasOption := strings.Cut(rest, ":")
-		if name == "" || path == "" || hasOption && option != "ro" && option != "rw" {
-			return nil, fmt.Errorf("%q is not NAME:PATH or NAME:PATH:ro", spec)
+// parseClaim reads WHAT:PATH[:OPTIONS], and gives WHAT as the claim's volume.
+func parseClaim(spec, what string, claim manager.SetUpRequest) (_ manager.SetUpRequest, err error) {
+	name, rest, _ := strings.Cut(spec, ":")
+	path, list, hasOptions := strings.Cut(rest, ":")
+	wrong := fmt.Errorf("%q is not %s:PATH, or %[2]s:PATH:OPTIONS with some of ro, noexec, nosuid, nodev and, for a volume, snapshot", spec, what)
+	if claim.Volume = name; name == "" || path == "" {
+		return claim, wrong
+	}
+	for option := range strings.SplitSeq(list, ",") {
+		switch {
+		case !hasOptions, option == "rw":
+		case option == "ro":
+			claim.ReadOnly = true
+		case option == "noexec":
+			claim.NoExec = true
+		case option == "nosuid":
+			claim.NoSuid = true
+		case option == "nodev":
+			claim.NoDev = true
+		case option == "snapshot" && claim.Scratch == nil:
+			claim.Volume, claim.Scratch = "", &manager.ProvisionRequest{Clone: name}
+		default:
+			return claim, wrong
 		}
-		target, err := absolute(path)
+	}
+	claim.Target, err = absolute(path)
+	return claim, err
+}
+
+// parseClaims returns a claim for each use of --volume and of --scratch.
+func parseClaims(volumes, scratch []string, class string, shared manager.SetUpRequest) (claims []manager.SetUpRequest, _ error) {
+	for _, spec := range volumes {
+		claim, err := parseClaim(spec, "NAME", shared)
 		if err != nil {
-			return nil, err
+			return nil, wrongCall("--volume: %w", err)
 		}
-		claim.Volume, claim.Name, claim.Target, claim.ReadOnly = name, strconv.Itoa(i+1), target, option == "ro"
 		claims = append(claims, claim)
+	}
+	for _, spec := range scratch {
+		shared.Scratch = &manager.ProvisionRequest{Class: class}
+		claim, err := parseClaim(spec, "SIZE", shared)
+		if err == nil {
+			claim.Scratch.Size, err = bytesize.Parse(claim.Volume)
+		}
+		if claim.Volume = ""; err != nil {
+			return nil, wrongCall("--scratch: %w", err)
+		}
+		claims = append(claims, claim)
+	}
+	for i := range claims {
+		claims[i].Name = strconv.Itoa(i + 1)
 	}
 	return claims, nil
 }

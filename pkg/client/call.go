@@ -23,28 +23,43 @@ import (
 // which says what the call was waiting for.
 const grace = time.Second
 
-func call[Result any](ctx context.Context, c *Client, method string, request any) (Result, error) {
-	var result Result
+func call[Result any](ctx context.Context, c *Client, method string, request any) (result Result, err error) {
+	err = c.exchange(ctx, method, request, func(response *http.Response) error { return readReply(ctx, c, response, &result) })
+	return result, err
+}
+
+// exchange sends a request as JSON.
+func (c *Client) exchange(ctx context.Context, method string, request any, read func(*http.Response) error) error {
 	body, err := encode(request)
 	if err != nil {
-		return result, err
+		return err
 	}
-	status, reply, err := c.post(ctx, method, body)
+	return c.post(ctx, method, "application/json", bytes.NewReader(body), read)
+}
+
+// readReply reads a reply that is one result, or a failure.
+func readReply[Result any](ctx context.Context, c *Client, response *http.Response, result *Result) error {
+	reply, err := io.ReadAll(response.Body)
 	if err != nil {
-		return result, c.explain(ctx, err)
+		return c.explain(ctx, err)
 	}
-	if status == http.StatusOK {
-		if err := wire.ReadReply(reply, &result); err != nil {
-			return result, fmt.Errorf("the reply from %s is not a Berth agent's: %w", c.address, err)
-		}
-		return result, nil
+	if response.StatusCode == http.StatusOK {
+		return c.understood(wire.ReadReply(reply, result))
 	}
 	failure := new(wire.Failure)
 	if json.Unmarshal(reply, failure) != nil || failure.Message == "" {
-		return result, c.refused(status, reply)
+		return c.refused(response.StatusCode, reply)
 	}
-	_ = wire.ReadReply(failure.Result, &result) // most failures have none
-	return result, failure
+	_ = wire.ReadReply(failure.Result, result) // most failures have none
+	return failure
+}
+
+// understood describes the error, if any, of decoding a reply.
+func (c *Client) understood(err error) error {
+	if err != nil {
+		return fmt.Errorf("the reply from %s is not a Berth agent's: %w", c.address, err)
+	}
+	return nil
 }
 
 // encode refuses text that is not UTF-8, which JSON would change silently.
@@ -57,30 +72,30 @@ func encode(request any) ([]byte, error) {
 	return body, err
 }
 
-func (c *Client) post(ctx context.Context, method string, body []byte) (status int, reply []byte, err error) {
+func (c *Client) post(ctx context.Context, method, mediaType string, body io.Reader, read func(*http.Response) error) error {
 	if err := ctx.Err(); err != nil {
-		return 0, nil, err
+		return c.explain(ctx, err)
 	}
 	sending, cancel := withGrace(ctx)
 	defer cancel()
-	request, err := http.NewRequestWithContext(sending, http.MethodPost, c.base+wire.Prefix+method, bytes.NewReader(body))
+	request, err := http.NewRequestWithContext(sending, http.MethodPost, c.base+wire.Prefix+method, body)
 	if err != nil {
-		return 0, nil, err
+		return err
 	}
-	request.Header.Set("Content-Type", "application/json")
+	request.Header.Set("Content-Type", mediaType)
 	if c.token != "" {
 		request.Header.Set("Authorization", "Bearer "+c.token)
 	}
 	if deadline, ok := ctx.Deadline(); ok {
 		request.Header.Set(wire.TimeoutHeader, fmt.Sprintf("%dns", time.Until(deadline)))
 	}
-	if len(body) > 64<<10 {
+	if request.ContentLength > 64<<10 {
 		// The agent may refuse it unread, and a failed write would hide why.
 		request.Header.Set("Expect", "100-continue")
 	}
 	response, err := c.transport.RoundTrip(request) // follows no redirect
 	if err != nil {
-		return 0, nil, err
+		return c.explain(ctx, err)
 	}
 	defer response.Body.Close()
 	for _, quoted := range response.Header.Values(wire.WarningHeader) {
@@ -88,8 +103,7 @@ func (c *Client) post(ctx context.Context, method string, body []byte) (status i
 			volume.Warn(ctx, text)
 		}
 	}
-	reply, err = io.ReadAll(response.Body)
-	return response.StatusCode, reply, err
+	return read(response)
 }
 
 // withGrace returns a context that ends as soon as ctx is cancelled, but only

@@ -41,7 +41,7 @@ type Client struct {
 	address   string
 	base      string // the URL that paths are added to
 	token     string
-	node      string
+	agent     wire.NodeResult
 	transport *http.Transport
 }
 
@@ -80,7 +80,7 @@ func Open(ctx context.Context, config Config) (*Client, error) {
 		c.transport.CloseIdleConnections()
 		return nil, err
 	}
-	c.node = hello.Node
+	c.agent = hello
 	return c, nil
 }
 
@@ -95,7 +95,10 @@ func dialSocket(ctx context.Context, dialer *net.Dialer, socket string) (conn ne
 }
 
 // Node returns the name of the agent's node.
-func (c *Client) Node() string { return c.node }
+func (c *Client) Node() string { return c.agent.Node }
+
+// Root returns the path of the agent's root, on its node.
+func (c *Client) Root() string { return c.agent.Root }
 
 // Close drops the client's idle connections. The agent runs on.
 func (c *Client) Close() error {

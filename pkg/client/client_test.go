@@ -90,8 +90,8 @@ func TestHasTheManagersMethods(t *testing.T) {
 		called <- filepath.Base(r.URL.Path)
 		handler.ServeHTTP(w, r)
 	}))
-	if <-called; c.Node() != m.Node() {
-		t.Errorf("node %q, want %q", c.Node(), m.Node())
+	if <-called; c.Node() != m.Node() || c.Root() != m.Root() {
+		t.Errorf("node %q and root %q, want %q and %q", c.Node(), c.Root(), m.Node(), m.Root())
 	}
 	for method, local := range reflect.ValueOf(m).Methods() {
 		name := method.Name
@@ -103,7 +103,7 @@ func TestHasTheManagersMethods(t *testing.T) {
 			t.Errorf("the client lacks %s %s", name, local.Type())
 			continue
 		}
-		if local.Type().NumIn() == 0 {
+		if local.Type().NumOut() == 1 { // the streams have tests of their own
 			continue
 		}
 		args := []reflect.Value{reflect.ValueOf(t.Context()), reflect.Zero(local.Type().In(1))}

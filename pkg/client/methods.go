@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/berth-volumes/berth/pkg/manager"
@@ -9,6 +10,9 @@ import (
 
 // Provision calls [manager.Manager.Provision].
 func (c *Client) Provision(ctx context.Context, req manager.ProvisionRequest) (manager.Volume, error) {
+	if req.From != nil {
+		return c.provisionFrom(ctx, req)
+	}
 	return call[manager.Volume](ctx, c, "Provision", req)
 }
 
@@ -19,6 +23,9 @@ func (c *Client) Import(ctx context.Context, req manager.ImportRequest) (manager
 
 // SetUp calls [manager.Manager.SetUp].
 func (c *Client) SetUp(ctx context.Context, req manager.SetUpRequest) (volume.Mount, error) {
+	if err := checkClaims(req); err != nil {
+		return volume.Mount{}, err
+	}
 	return call[volume.Mount](ctx, c, "SetUp", req)
 }
 
@@ -130,4 +137,62 @@ func (c *Client) Health(ctx context.Context, req manager.HealthRequest) (manager
 // Recover calls [manager.Manager.Recover].
 func (c *Client) Recover(ctx context.Context, req manager.RecoverRequest) (manager.RecoverResult, error) {
 	return call[manager.RecoverResult](ctx, c, "Recover", req)
+}
+
+// Sync calls [manager.Manager.Sync].
+func (c *Client) Sync(ctx context.Context, req manager.SyncRequest) (manager.SyncResult, error) {
+	if err := checkClaims(req.Claims...); err != nil {
+		return manager.SyncResult{}, err
+	}
+	return call[manager.SyncResult](ctx, c, "Sync", req)
+}
+
+// Rename calls [manager.Manager.Rename].
+func (c *Client) Rename(ctx context.Context, req manager.RenameRequest) (manager.Volume, error) {
+	return call[manager.Volume](ctx, c, "Rename", req)
+}
+
+// Undelete calls [manager.Manager.Undelete].
+func (c *Client) Undelete(ctx context.Context, req manager.UndeleteRequest) (manager.Volume, error) {
+	return call[manager.Volume](ctx, c, "Undelete", req)
+}
+
+// Rollback calls [manager.Manager.Rollback].
+func (c *Client) Rollback(ctx context.Context, req manager.RollbackRequest) (manager.Volume, error) {
+	return call[manager.Volume](ctx, c, "Rollback", req)
+}
+
+// Move calls [manager.Manager.Move].
+func (c *Client) Move(ctx context.Context, req manager.MoveRequest) (manager.Volume, error) {
+	return call[manager.Volume](ctx, c, "Move", req)
+}
+
+// CreateSnapshots calls [manager.Manager.CreateSnapshots].
+func (c *Client) CreateSnapshots(ctx context.Context, req manager.CreateSnapshotsRequest) (manager.ListSnapshotsResult, error) {
+	return call[manager.ListSnapshotsResult](ctx, c, "CreateSnapshots", req)
+}
+
+// ListNodes calls [manager.Manager.ListNodes].
+func (c *Client) ListNodes(ctx context.Context, req manager.ListNodesRequest) (manager.ListNodesResult, error) {
+	return call[manager.ListNodesResult](ctx, c, "ListNodes", req)
+}
+
+// DetachAll calls [manager.Manager.DetachAll].
+func (c *Client) DetachAll(ctx context.Context, req manager.DetachAllRequest) (manager.DetachAllResult, error) {
+	return call[manager.DetachAllResult](ctx, c, "DetachAll", req)
+}
+
+// RemoveNode calls [manager.Manager.RemoveNode].
+func (c *Client) RemoveNode(ctx context.Context, req manager.RemoveNodeRequest) (manager.RemoveNodeResult, error) {
+	return call[manager.RemoveNodeResult](ctx, c, "RemoveNode", req)
+}
+
+// checkClaims refuses what the manager would, if it could travel.
+func checkClaims(claims ...manager.SetUpRequest) error {
+	for _, claim := range claims {
+		if claim.Scratch != nil && claim.Scratch.From != nil {
+			return volume.Errorf(volume.ErrInvalid, "claim %s: a scratch volume cannot be made from an image", cmp.Or(claim.Name, claim.Volume))
+		}
+	}
+	return nil
 }

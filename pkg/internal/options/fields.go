@@ -6,6 +6,8 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
+	"time"
 
 	"github.com/berth-volumes/berth/pkg/internal/fileperm"
 	"github.com/berth-volumes/berth/pkg/internal/secretref"
@@ -37,6 +39,10 @@ func single[T comparable](parse func(string) (T, error), format func(T) string, 
 
 func text(of func(*request) *string) field {
 	return single(func(text string) (string, error) { return text, nil }, func(text string) string { return text }, of)
+}
+
+func duration(of func(*request) *time.Duration) field {
+	return single(parseDuration, formatDuration, of)
 }
 
 func list(of func(*request) *[]string) field {
@@ -113,6 +119,34 @@ func parseSwitch(text string) (bool, error) {
 		return false, errors.New("write true or false")
 	}
 	return on, nil
+}
+
+func parseReclaim(text string) (retain bool, err error) {
+	if retain = strings.EqualFold(text, "retain"); !retain && !strings.EqualFold(text, "delete") {
+		return false, errors.New("write retain or delete")
+	}
+	return retain, nil
+}
+
+func parseDuration(text string) (time.Duration, error) {
+	d, err := time.ParseDuration(text)
+	if err != nil || d < 0 {
+		return 0, errors.New("write a duration in hours, minutes or seconds, such as 72h, 15m or 60s")
+	}
+	return d, nil
+}
+
+// formatDuration writes 72h0m0s as 72h.
+func formatDuration(d time.Duration) string {
+	return strings.NewReplacer("h0m0s", "h", "m0s", "m").Replace(d.String())
+}
+
+func parseCount(text string) (int, error) {
+	n, err := strconv.Atoi(text)
+	if err != nil || n < 0 {
+		return 0, errors.New("write a whole number, such as 24")
+	}
+	return n, nil
 }
 
 func parseOwner(text string) (*volume.Owner, error) {

@@ -19,11 +19,14 @@ type Option struct {
 	Name string
 	// Alias is another name that the engines may use.
 	Alias string
-	// Key is the key in a class. It is empty if no class can give the option.
+	// Key is the key in a class. It is empty if no class can give the option. A dot
+	// leads into a nested key.
 	Key  string
 	Kind Kind
 	// NewOnly says that the option has no meaning for an import.
 	NewOnly bool
+	// Policy says that the option sets a part of [manager.Policy].
+	Policy bool
 	// Usage is the flag's help, with the value's name in backquotes.
 	Usage string
 
@@ -123,6 +126,9 @@ func SplitList(text string) []string {
 	}
 	return slices.DeleteFunc(append(parts, text[start:]), func(part string) bool { return part == "" })
 }
+
+// Values returns the option's texts in r, as [Option.SetArgument] takes them.
+func (o Option) Values(r manager.ProvisionRequest) []string { return o.get(&r) }
 
 // Flags returns the words of a command line that give r's options.
 func Flags(r manager.ProvisionRequest) (words []string) {

@@ -2,6 +2,7 @@ package options
 
 import (
 	"strconv"
+	"time"
 
 	"github.com/berth-volumes/berth/pkg/volume"
 	"github.com/berth-volumes/berth/util/bytesize"
@@ -61,6 +62,34 @@ var All = []Option{
 	{
 		Name: "secret", Key: "secrets", Kind: Keyed, Usage: "use the stored secret `[PURPOSE=]NAME` (repeatable)",
 		field: secrets,
+	},
+	{
+		Name: "label", Key: "labels", Alias: "labels", Kind: Pairs, Usage: "note `KEY=VALUE` on the volume (repeatable)",
+		field: pairs(func(r *request) *map[string]string { return &r.Labels }),
+	},
+	{
+		Name: "protect", Key: "protect", Kind: Switch, Policy: true, Usage: "refuse to delete, forget, wipe or roll back the volume",
+		field: single(parseSwitch, strconv.FormatBool, func(r *request) *bool { return &r.Protect }),
+	},
+	{
+		Name: "reclaim", Key: "reclaim", Policy: true, Usage: "`WHAT` an engine's or an orchestrator's remove does: retain or delete",
+		field: single(parseReclaim, func(bool) string { return "retain" }, func(r *request) *bool { return &r.Retain }),
+	},
+	{
+		Name: "keep-deleted", Key: "keepDeleted", Policy: true, Usage: "after a delete, keep the data for `DURATION`, such as 72h",
+		field: duration(func(r *request) *time.Duration { return &r.KeepDeleted }),
+	},
+	{
+		Name: "snapshot-every", Key: "snapshots.every", Policy: true, Usage: "have the agent take a snapshot each `DURATION`, such as 1h",
+		field: duration(func(r *request) *time.Duration { return &r.SnapshotEvery }),
+	},
+	{
+		Name: "snapshot-keep", Key: "snapshots.keep", Policy: true, Usage: "keep the newest `N` of the agent's snapshots",
+		field: single(parseCount, strconv.Itoa, func(r *request) *int { return &r.SnapshotKeep }),
+	},
+	{
+		Name: "failover", Key: "failover", Policy: true, Usage: "let a mount fence a holder that has been silent for `DURATION`, such as 60s",
+		field: duration(func(r *request) *time.Duration { return &r.Failover }),
 	},
 	{
 		Name: "from-snapshot", NewOnly: true, Usage: "start with the contents of `SNAPSHOT`",

@@ -19,11 +19,14 @@ const (
 	TimeoutHeader = "Berth-Timeout"
 	// WarningHeader holds, in quotes, one text that the call gave to [volume.Warn].
 	WarningHeader = "Berth-Warning"
+	// Socket is the name of the API's socket in a root.
+	Socket = "berth.sock"
 )
 
 // NodeResult is the reply to Node.
 type NodeResult struct {
 	Node string `json:"node"`
+	Root string `json:"root,omitempty"`
 }
 
 // Failure is the reply to a call that failed. As an error it has the text, the

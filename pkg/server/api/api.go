@@ -29,33 +29,45 @@ var description []byte
 // empty directory of the node, so the caller must see to authentication.
 func New(m *manager.Manager) http.Handler {
 	return routes{
-		"Provision":      call(m.Provision),
-		"Import":         call(m.Import),
-		"SetUp":          call(m.SetUp),
-		"TearDown":       call(m.TearDown),
-		"Drain":          call(m.Drain),
-		"Delete":         call(m.Delete),
-		"Forget":         call(m.Forget),
-		"Wipe":           call(m.Wipe),
-		"Repair":         call(m.Repair),
-		"Expand":         call(m.Expand),
-		"Update":         call(m.Update),
-		"Cancel":         call(m.Cancel),
-		"Detach":         call(m.Detach),
-		"CreateSnapshot": call(m.CreateSnapshot),
-		"DeleteSnapshot": call(m.DeleteSnapshot),
-		"ListSnapshots":  call(m.ListSnapshots),
-		"Get":            call(m.Get),
-		"List":           call(m.List),
-		"ListClaims":     call(m.ListClaims),
-		"Discover":       call(m.Discover),
-		"Capacity":       call(m.Capacity),
-		"ListPlugins":    call(m.ListPlugins),
-		"CheckNode":      call(m.CheckNode),
-		"Health":         call(m.Health),
-		"Recover":        call(m.Recover),
+		"Provision":       provision(m),
+		"Import":          call(m.Import),
+		"SetUp":           call(m.SetUp),
+		"TearDown":        call(m.TearDown),
+		"Drain":           call(m.Drain),
+		"Delete":          call(m.Delete),
+		"Forget":          call(m.Forget),
+		"Wipe":            call(m.Wipe),
+		"Repair":          call(m.Repair),
+		"Expand":          call(m.Expand),
+		"Update":          call(m.Update),
+		"Cancel":          call(m.Cancel),
+		"Detach":          call(m.Detach),
+		"CreateSnapshot":  call(m.CreateSnapshot),
+		"DeleteSnapshot":  call(m.DeleteSnapshot),
+		"ListSnapshots":   call(m.ListSnapshots),
+		"Get":             call(m.Get),
+		"List":            call(m.List),
+		"ListClaims":      call(m.ListClaims),
+		"Discover":        call(m.Discover),
+		"Capacity":        call(m.Capacity),
+		"ListPlugins":     call(m.ListPlugins),
+		"CheckNode":       call(m.CheckNode),
+		"Health":          call(m.Health),
+		"Recover":         call(m.Recover),
+		"Sync":            call(m.Sync),
+		"Rename":          call(m.Rename),
+		"Undelete":        call(m.Undelete),
+		"Rollback":        call(m.Rollback),
+		"Move":            call(m.Move),
+		"CreateSnapshots": call(m.CreateSnapshots),
+		"ListNodes":       call(m.ListNodes),
+		"DetachAll":       call(m.DetachAll),
+		"RemoveNode":      call(m.RemoveNode),
+		"Watch":           lines(m.Watch),
+		"Events":          lines(m.Events),
+		"Export":          export(m),
 		"Node": call(func(context.Context, struct{}) (wire.NodeResult, error) {
-			return wire.NodeResult{Node: m.Node()}, nil
+			return wire.NodeResult{Node: m.Node(), Root: m.Root()}, nil
 		}),
 	}
 }
@@ -86,38 +98,63 @@ func describe(w http.ResponseWriter, _ *http.Request) {
 	_, _ = w.Write(description)
 }
 
-func call[Request, Result any](method func(context.Context, Request) (Result, error)) http.HandlerFunc {
+// run serves a request whose body has been read, with the context that its call gets.
+func run(w http.ResponseWriter, r *http.Request, serve func(context.Context, *response)) {
+	ctx := manager.WithCaller(r.Context(), "api", httpio.Caller(r))
+	if text := r.Header.Get(wire.TimeoutHeader); text != "" {
+		timeout, err := time.ParseDuration(text)
+		if err != nil {
+			fail(w, volume.Errorf(volume.ErrInvalid, "header %s is not a duration such as 30s", wire.TimeoutHeader), nil)
+			return
+		}
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, timeout)
+		defer cancel()
+	}
+	out := &response{ResponseWriter: w}
+	serve(volume.WithWarnings(ctx, out.warnings.Add), out)
+}
+
+// route is [run] for a body of JSON.
+func route[Request any](serve func(context.Context, *response, Request)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		var request Request
 		if err := httpio.Decode(w, r, &request); err != nil {
 			fail(w, err, nil)
 			return
 		}
-		ctx := r.Context()
-		if text := r.Header.Get(wire.TimeoutHeader); text != "" {
-			timeout, err := time.ParseDuration(text)
-			if err != nil {
-				fail(w, volume.Errorf(volume.ErrInvalid, "header %s is not a duration such as 30s", wire.TimeoutHeader), nil)
-				return
-			}
-			var cancel context.CancelFunc
-			ctx, cancel = context.WithTimeout(ctx, timeout)
-			defer cancel()
-		}
-		var warnings wire.Warnings
-		result, err := method(volume.WithWarnings(ctx, warnings.Add), request)
-		for _, text := range warnings.All() {
-			w.Header().Add(wire.WarningHeader, strconv.QuoteToASCII(text))
-		}
-		switch {
-		case err == nil:
-			httpio.Reply(w, http.StatusOK, wire.Reply(result))
-		case reflect.ValueOf(result).IsZero():
-			fail(w, err, nil)
-		default:
-			partial, _ := json.Marshal(wire.Reply(result)) // plain data
-			fail(w, err, partial)
-		}
+		run(w, r, func(ctx context.Context, w *response) { serve(ctx, w, request) })
+	}
+}
+
+func call[Request, Result any](method func(context.Context, Request) (Result, error)) http.HandlerFunc {
+	return route(func(ctx context.Context, w *response, request Request) { w.reply(method(ctx, request)) })
+}
+
+// response sends a call's warnings with its header.
+type response struct {
+	http.ResponseWriter
+	warnings wire.Warnings
+	begun    bool
+}
+
+func (w *response) WriteHeader(status int) {
+	for _, text := range w.warnings.All() {
+		w.Header().Add(wire.WarningHeader, strconv.QuoteToASCII(text))
+	}
+	w.begun = true
+	w.ResponseWriter.WriteHeader(status)
+}
+
+func (w *response) reply(result any, err error) {
+	switch {
+	case err == nil:
+		httpio.Reply(w, http.StatusOK, wire.Reply(result))
+	case reflect.ValueOf(result).IsZero():
+		fail(w, err, nil)
+	default:
+		partial, _ := json.Marshal(wire.Reply(result)) // plain data
+		fail(w, err, partial)
 	}
 }
 

@@ -20,7 +20,11 @@ paths:
       operationId: Provision
       summary: Make a volume.
       parameters: [{$ref: '#/components/parameters/Timeout'}]
-      requestBody: {content: {application/json: {schema: {$ref: '#/components/schemas/ProvisionRequest'}}}}
+      requestBody:
+        description: To give the volume its contents, send the request as one line and then an Image, of any size.
+        content:
+          application/json: {schema: {$ref: '#/components/schemas/ProvisionRequest'}}
+          application/vnd.berth.image: {schema: {type: string, format: binary}}
       responses:
         '200': {description: Done., content: {application/json: {schema: {$ref: '#/components/schemas/Volume'}}}}
         default: {$ref: '#/components/responses/Failure'}
@@ -108,7 +112,7 @@ paths:
   /api/v1/Update:
     post:
       operationId: Update
-      summary: Change the settings of a volume that no node holds.
+      summary: Change a volume's settings.
       parameters: [{$ref: '#/components/parameters/Timeout'}]
       requestBody: {content: {application/json: {schema: {$ref: '#/components/schemas/UpdateRequest'}}}}
       responses:
@@ -240,10 +244,118 @@ paths:
       responses:
         '200': {description: Done., content: {application/json: {schema: {$ref: '#/components/schemas/RecoverResult'}}}}
         default: {$ref: '#/components/responses/Failure'}
+  /api/v1/Sync:
+    post:
+      operationId: Sync
+      summary: Make the claims in a scope equal those given.
+      parameters: [{$ref: '#/components/parameters/Timeout'}]
+      requestBody: {content: {application/json: {schema: {$ref: '#/components/schemas/SyncRequest'}}}}
+      responses:
+        '200': {description: Done., content: {application/json: {schema: {$ref: '#/components/schemas/SyncResult'}}}}
+        default: {$ref: '#/components/responses/Failure'}
+  /api/v1/Rename:
+    post:
+      operationId: Rename
+      summary: Give a volume that has no claims another name.
+      parameters: [{$ref: '#/components/parameters/Timeout'}]
+      requestBody: {content: {application/json: {schema: {$ref: '#/components/schemas/RenameRequest'}}}}
+      responses:
+        '200': {description: Done., content: {application/json: {schema: {$ref: '#/components/schemas/Volume'}}}}
+        default: {$ref: '#/components/responses/Failure'}
+  /api/v1/Undelete:
+    post:
+      operationId: Undelete
+      summary: Bring back a deleted volume that is still kept.
+      parameters: [{$ref: '#/components/parameters/Timeout'}]
+      requestBody: {content: {application/json: {schema: {$ref: '#/components/schemas/UndeleteRequest'}}}}
+      responses:
+        '200': {description: Done., content: {application/json: {schema: {$ref: '#/components/schemas/Volume'}}}}
+        default: {$ref: '#/components/responses/Failure'}
+  /api/v1/Rollback:
+    post:
+      operationId: Rollback
+      summary: Give a volume that has no claims the contents of one of its snapshots.
+      parameters: [{$ref: '#/components/parameters/Timeout'}]
+      requestBody: {content: {application/json: {schema: {$ref: '#/components/schemas/RollbackRequest'}}}}
+      responses:
+        '200': {description: Done., content: {application/json: {schema: {$ref: '#/components/schemas/Volume'}}}}
+        default: {$ref: '#/components/responses/Failure'}
+  /api/v1/Move:
+    post:
+      operationId: Move
+      summary: Copy a volume that has no claims to another backend, and delete the source.
+      parameters: [{$ref: '#/components/parameters/Timeout'}]
+      requestBody: {content: {application/json: {schema: {$ref: '#/components/schemas/MoveRequest'}}}}
+      responses:
+        '200': {description: Done., content: {application/json: {schema: {$ref: '#/components/schemas/Volume'}}}}
+        default: {$ref: '#/components/responses/Failure'}
+  /api/v1/CreateSnapshots:
+    post:
+      operationId: CreateSnapshots
+      summary: Take a snapshot of several volumes at one instant, all or none.
+      parameters: [{$ref: '#/components/parameters/Timeout'}]
+      requestBody: {content: {application/json: {schema: {$ref: '#/components/schemas/CreateSnapshotsRequest'}}}}
+      responses:
+        '200': {description: Done., content: {application/json: {schema: {$ref: '#/components/schemas/ListSnapshotsResult'}}}}
+        default: {$ref: '#/components/responses/Failure'}
+  /api/v1/ListNodes:
+    post:
+      operationId: ListNodes
+      summary: List the nodes, with their states and volumes.
+      parameters: [{$ref: '#/components/parameters/Timeout'}]
+      requestBody: {content: {application/json: {schema: {$ref: '#/components/schemas/ListNodesRequest'}}}}
+      responses:
+        '200': {description: Done., content: {application/json: {schema: {$ref: '#/components/schemas/ListNodesResult'}}}}
+        default: {$ref: '#/components/responses/Failure'}
+  /api/v1/DetachAll:
+    post:
+      operationId: DetachAll
+      summary: Take every volume from a node.
+      parameters: [{$ref: '#/components/parameters/Timeout'}]
+      requestBody: {content: {application/json: {schema: {$ref: '#/components/schemas/DetachAllRequest'}}}}
+      responses:
+        '200': {description: Done., content: {application/json: {schema: {$ref: '#/components/schemas/DetachAllResult'}}}}
+        default: {$ref: '#/components/responses/Failure'}
+  /api/v1/RemoveNode:
+    post:
+      operationId: RemoveNode
+      summary: Make the cluster forget a node that is not alive and holds no shared volume.
+      parameters: [{$ref: '#/components/parameters/Timeout'}]
+      requestBody: {content: {application/json: {schema: {$ref: '#/components/schemas/RemoveNodeRequest'}}}}
+      responses:
+        '200': {description: Done., content: {application/json: {schema: {$ref: '#/components/schemas/RemoveNodeResult'}}}}
+        default: {$ref: '#/components/responses/Failure'}
+  /api/v1/Watch:
+    post:
+      operationId: Watch
+      summary: Stream the present state of each volume, and then each change.
+      parameters: [{$ref: '#/components/parameters/Timeout'}]
+      requestBody: {content: {application/json: {schema: {$ref: '#/components/schemas/WatchRequest'}}}}
+      responses:
+        '200': {description: 'One to a line, as they come. If it fails later, the last line is {"failure": Failure}.', content: {application/x-ndjson: {schema: {$ref: '#/components/schemas/Change'}}}}
+        default: {$ref: '#/components/responses/Failure'}
+  /api/v1/Events:
+    post:
+      operationId: Events
+      summary: Stream what was done on this node, oldest first.
+      parameters: [{$ref: '#/components/parameters/Timeout'}]
+      requestBody: {content: {application/json: {schema: {$ref: '#/components/schemas/EventsRequest'}}}}
+      responses:
+        '200': {description: 'One to a line, as they come. If it fails later, the last line is {"failure": Failure}.', content: {application/x-ndjson: {schema: {$ref: '#/components/schemas/Event'}}}}
+        default: {$ref: '#/components/responses/Failure'}
+  /api/v1/Export:
+    post:
+      operationId: Export
+      summary: Stream a raw image of a volume as of one instant.
+      parameters: [{$ref: '#/components/parameters/Timeout'}]
+      requestBody: {content: {application/json: {schema: {$ref: '#/components/schemas/ExportRequest'}}}}
+      responses:
+        '200': {description: The image., content: {application/vnd.berth.image: {schema: {$ref: '#/components/schemas/Image'}}}}
+        default: {$ref: '#/components/responses/Failure'}
   /api/v1/Node:
     post:
       operationId: Node
-      summary: Return the node's name.
+      summary: Return the node's name and root.
       parameters: [{$ref: '#/components/parameters/Timeout'}]
       requestBody: {content: {application/json: {schema: {type: object}}}}
       responses:
@@ -283,8 +395,8 @@ components:
         action:
           type: string
           description: >-
-            An open set. On a volume: cancel, delete, detach, forget, import, repair, restore, show, update, wipe.
-            On the node: discover, drain, join, list, list-plugins, list-snapshots, rebuild, recover, start-agent.
+            An open set. On a volume: cancel, delete, detach, forget, import, repair, restore, show, undelete, unprotect, update, wipe.
+            On the node: detach-all, discover, drain, join, list, list-plugins, list-snapshots, rebuild, recover, start-agent.
             To repeat the request with one more option: force, no-validate, take-over.
         volume: {type: string}
         snapshot: {type: string}
@@ -296,6 +408,7 @@ components:
       required: [node]
       properties:
         node: {type: string}
+        root: {type: string}
     ProvisionRequest:
       type: object
       required: [name]
@@ -318,6 +431,13 @@ components:
         from_snapshot: {type: string, description: A snapshot to restore.}
         clone: {type: string, description: A volume to copy.}
         check_backend: {type: boolean, description: Refuse if the backend has an untracked volume of this name.}
+        labels: {type: object, additionalProperties: {type: string}}
+        protect: {type: boolean, description: 'Refuse Delete, Forget, Wipe and Rollback.'}
+        retain: {type: boolean, description: Keep it from a Delete with reclaim.}
+        keep_deleted: {type: integer, format: int64, description: Nanoseconds for which a deleted volume is kept.}
+        failover: {type: integer, format: int64, description: Nanoseconds of silence after which a claim may fence the holder.}
+        snapshot_every: {type: integer, format: int64, description: Nanoseconds between scheduled snapshots.}
+        snapshot_keep: {type: integer, format: int64, description: How many scheduled snapshots to keep.}
     Volume:
       type: object
       required: [id, name, plugin, handle, size, state, block, access, owned, claims]
@@ -329,7 +449,7 @@ components:
         handle: {type: string, description: The backend's name for it.}
         size: {type: integer, format: int64, description: In bytes.}
         pending_size: {type: integer, format: int64, description: The size that unfinished growth aims for.}
-        state: {type: string, description: 'An open set: creating, created, attached, connected, mounted, in-use, pending, releasing, deleting, needs-repair, missing, damaged, unsupported.'}
+        state: {type: string, description: 'An open set: creating, created, attached, connected, mounted, in-use, pending, releasing, deleting, needs-repair, missing, damaged, deleted, unsupported.'}
         block: {type: boolean, description: 'Raw block, never formatted.'}
         fs: {type: string}
         access: {type: string, description: 'single-node-writer, single-node-single-writer, single-node-reader-only, multi-node-reader-only, multi-node-single-writer or multi-node-multi-writer.'}
@@ -356,6 +476,23 @@ components:
         existed: {type: boolean, description: 'This Provision or Import found it there, as it has been since created.'}
         unchanged: {type: boolean, description: This Expand or Update had nothing to do.}
         warnings: {type: array, items: {type: string}, description: How this call fell short of what its caller may expect.}
+        scratch: {type: boolean, description: It is destroyed after its last claim.}
+        ephemeral: {type: boolean, description: Its contents last only while it is mounted.}
+        size_not_enforced: {type: boolean}
+        labels: {type: object, additionalProperties: {type: string}}
+        sub_path: {type: string}
+        owner: {$ref: '#/components/schemas/Owner'}
+        mode: {type: integer, format: int64}
+        mkfs_options: {type: array, items: {type: string}}
+        mount_option_count: {type: integer, format: int64, description: The options themselves may hold a password.}
+        protect: {type: boolean, description: 'Refuse Delete, Forget, Wipe and Rollback.'}
+        retain: {type: boolean, description: Keep it from a Delete with reclaim.}
+        keep_deleted: {type: integer, format: int64, description: Nanoseconds for which a deleted volume is kept.}
+        failover: {type: integer, format: int64, description: Nanoseconds of silence after which a claim may fence the holder.}
+        snapshot_every: {type: integer, format: int64, description: Nanoseconds between scheduled snapshots.}
+        snapshot_keep: {type: integer, format: int64, description: How many scheduled snapshots to keep.}
+        deleted_name: {type: string, description: The name that a deleted volume had.}
+        kept_until: {type: string, format: date-time, description: When a deleted volume is destroyed.}
     ImportRequest:
       type: object
       required: [name, handle]
@@ -382,8 +519,15 @@ components:
         own: {type: boolean, description: Allow Delete to destroy the volume.}
         dry_run: {type: boolean, description: Check everything and record nothing.}
         no_validate: {type: boolean, description: Accept it although the backend does not confirm that it suits these options.}
+        labels: {type: object, additionalProperties: {type: string}}
+        protect: {type: boolean, description: 'Refuse Delete, Forget, Wipe and Rollback.'}
+        retain: {type: boolean, description: Keep it from a Delete with reclaim.}
+        keep_deleted: {type: integer, format: int64, description: Nanoseconds for which a deleted volume is kept.}
+        failover: {type: integer, format: int64, description: Nanoseconds of silence after which a claim may fence the holder.}
+        snapshot_every: {type: integer, format: int64, description: Nanoseconds between scheduled snapshots.}
+        snapshot_keep: {type: integer, format: int64, description: How many scheduled snapshots to keep.}
     SetUpRequest:
-      description: With inline, the volume has a record only until its last claim is released.
+      description: With inline, the volume has a record only until its last claim is released. With scratch, it is made for the claim and destroyed after it.
       type: object
       required: [volume, workload]
       properties:
@@ -403,6 +547,10 @@ components:
         take_over: {type: boolean, description: 'Take the volume from another node, fencing that node first.'}
         force: {type: boolean, description: 'As in DetachRequest, for take_over.'}
         inline: {$ref: '#/components/schemas/ImportRequest'}
+        no_exec: {type: boolean}
+        no_suid: {type: boolean}
+        no_dev: {type: boolean}
+        scratch: {$ref: '#/components/schemas/ProvisionRequest'}
     Mount:
       type: object
       required: [path]
@@ -435,6 +583,7 @@ components:
       properties:
         volume: {type: string}
         only_if_ours: {type: boolean, description: 'In a cluster, refuse a volume that this node neither made nor used last.'}
+        reclaim: {type: boolean, description: 'An engine or an orchestrator asks, so retain counts.'}
     DeleteResult:
       type: object
       required: [existed]
@@ -442,6 +591,8 @@ components:
         existed: {type: boolean, description: False if there was no such record.}
         kept: {type: boolean, description: 'The plugin cannot delete, so only the record went.'}
         handle: {type: string, description: The backend's name for it.}
+        retained: {type: boolean, description: 'The volume and its record stay, by retain.'}
+        kept_until: {type: string, format: date-time, description: 'When it is destroyed, by keep_deleted.'}
     ForgetRequest:
       type: object
       required: [volume]
@@ -480,7 +631,7 @@ components:
         volume: {type: string}
         size: {type: integer, format: int64, description: In bytes.}
     UpdateRequest:
-      description: A field that is given replaces all of its setting, from the next mount on.
+      description: A field that is given replaces all of its setting. Labels and the policy count at once, and the others from the next mount on.
       type: object
       required: [volume]
       properties:
@@ -489,6 +640,13 @@ components:
         secrets: {$ref: '#/components/schemas/SecretRefs'}
         context: {type: object, additionalProperties: {type: string}}
         access: {type: string, description: As in ProvisionRequest.}
+        sub_path: {type: string}
+        owner: {$ref: '#/components/schemas/Owner'}
+        mode: {type: integer, format: int64}
+        labels: {type: object, additionalProperties: {type: string}, description: Added to the volume's. An empty value removes one.}
+        policy: {$ref: '#/components/schemas/Policy'}
+        protect: {type: boolean, description: Goes over the policy's.}
+        if_unused: {type: boolean, description: Refuse to change a volume that is in use.}
     CancelRequest:
       type: object
       required: [volume]
@@ -509,6 +667,7 @@ components:
         name: {type: string, example: expand}
         error: {type: string, description: Its last failure.}
         stalled: {type: boolean, description: It goes on only if it is asked for again.}
+        snapshot: {type: string, description: The snapshot that it works on.}
     DetachRequest:
       type: object
       required: [volume, node]
@@ -539,6 +698,7 @@ components:
         created: {type: string, format: date-time}
         last_error: {type: string, description: The last failure of its unfinished creation or deletion.}
         existed: {type: boolean, description: 'This call found it there, as it has been since created, and took no new one.'}
+        scheduled: {type: boolean, description: An agent took it.}
     DeleteSnapshotRequest:
       type: object
       required: [name]
@@ -563,11 +723,15 @@ components:
         stats: {type: boolean, description: 'Also report usage, health and holders.'}
         check_backend: {type: boolean, description: Ask the backend whether it still has the volume.}
         local: {type: boolean, description: As in ListRequest.}
+        snapshots: {type: boolean, description: Add the unfinished work on its snapshots.}
     ListRequest:
       type: object
       properties:
         plugin: {type: string}
         local: {type: boolean, description: 'Leave a cluster unasked, and report only the volumes on this node.'}
+        labels: {type: object, additionalProperties: {type: string}, description: Select the volumes that have them all.}
+        deleted: {type: boolean, description: 'List the deleted volumes that are kept, in place of the others.'}
+        stats: {type: boolean, description: As in GetRequest.}
     ListResult:
       type: object
       required: [volumes]
@@ -680,6 +844,9 @@ components:
         pid: {type: integer, format: int64, description: 'The process whose exit ends the claim, as the agent sees it.'}
         releasing: {type: boolean, description: 'Released, but still mounted.'}
         created: {type: string, format: date-time}
+        no_exec: {type: boolean}
+        no_suid: {type: boolean}
+        no_dev: {type: boolean}
     Hold:
       type: object
       required: [node, epoch]
@@ -687,6 +854,7 @@ components:
         node: {type: string}
         epoch: {type: integer, format: int64, description: Grows each time that any node takes the volume.}
         read_only: {type: boolean}
+        silent: {type: boolean, description: The node's agent no longer reaches the cluster.}
     Step:
       description: A plugin call that has begun and not finished.
       type: object
@@ -786,3 +954,138 @@ components:
         node: {type: string}
         healthy: {type: boolean}
         error: {type: string}
+    Policy:
+      type: object
+      properties:
+        protect: {type: boolean, description: 'Refuse Delete, Forget, Wipe and Rollback.'}
+        retain: {type: boolean, description: Keep it from a Delete with reclaim.}
+        keep_deleted: {type: integer, format: int64, description: Nanoseconds for which a deleted volume is kept.}
+        failover: {type: integer, format: int64, description: Nanoseconds of silence after which a claim may fence the holder.}
+        snapshot_every: {type: integer, format: int64, description: Nanoseconds between scheduled snapshots.}
+        snapshot_keep: {type: integer, format: int64, description: How many scheduled snapshots to keep.}
+    SyncRequest:
+      type: object
+      required: [claims]
+      properties:
+        workload: {type: string, description: 'The scope is the claims of this workload, or those with these labels, or both.'}
+        labels: {type: object, additionalProperties: {type: string}}
+        claims: {type: array, items: {$ref: '#/components/schemas/SetUpRequest'}, description: All that are wanted in the scope.}
+    SyncResult:
+      type: object
+      required: [mounts, made, released]
+      properties:
+        mounts: {type: array, items: {$ref: '#/components/schemas/Mount'}, description: In the order of the request's claims.}
+        made: {type: integer, format: int64, description: The number of new claims.}
+        released: {type: integer, format: int64}
+        releasing: {type: array, items: {$ref: '#/components/schemas/Problem'}}
+        failed: {type: array, items: {$ref: '#/components/schemas/Problem'}, description: By workload.}
+    WatchRequest:
+      type: object
+      properties:
+        volume: {type: string}
+        labels: {type: object, additionalProperties: {type: string}}
+    Change:
+      type: object
+      required: [volume]
+      properties:
+        volume: {$ref: '#/components/schemas/Volume'}
+        removed: {type: boolean, description: 'It is gone, or no longer has the labels.'}
+        missed: {type: boolean, description: 'The reader was too slow for some changes, and this one brings it up to date.'}
+    EventsRequest:
+      type: object
+      properties:
+        volume: {type: string}
+        follow: {type: boolean, description: Go on with new events.}
+    Event:
+      type: object
+      required: [time, action]
+      properties:
+        time: {type: string, format: date-time}
+        volume: {type: string}
+        action: {type: string, description: 'The name of a call, or else Purge, Fence or Lost.'}
+        detail: {type: string}
+        door: {type: string}
+        caller: {type: string}
+        error: {type: string, description: Empty if it succeeded.}
+    RenameRequest:
+      type: object
+      required: [volume, name]
+      properties:
+        volume: {type: string}
+        name: {type: string}
+    UndeleteRequest:
+      type: object
+      required: [volume]
+      properties:
+        volume: {type: string, description: 'The name that it had, or the one that it is kept under.'}
+        name: {type: string, description: Defaults to the name that it had.}
+    RollbackRequest:
+      type: object
+      required: [volume, snapshot]
+      properties:
+        volume: {type: string}
+        snapshot: {type: string}
+    MoveRequest:
+      type: object
+      required: [volume]
+      properties:
+        volume: {type: string}
+        class: {type: string}
+        plugin: {type: string}
+    ExportRequest:
+      type: object
+      required: [volume]
+      properties:
+        volume: {type: string}
+        snapshot: {type: string, description: 'One of its snapshots, to export in its place.'}
+    CreateSnapshotsRequest:
+      type: object
+      required: [volumes, name]
+      properties:
+        volumes: {type: array, items: {type: string}, description: At most 32. Each one's snapshot is named NAME.VOLUME.}
+        name: {type: string}
+        parameters: {type: object, additionalProperties: {type: string}}
+        no_freeze: {type: boolean}
+    ListNodesRequest:
+      type: object
+    ListNodesResult:
+      type: object
+      required: [nodes]
+      properties:
+        nodes: {type: array, items: {$ref: '#/components/schemas/Node'}}
+    Node:
+      type: object
+      required: [name, state]
+      properties:
+        name: {type: string}
+        state: {type: string, description: 'An open set: alive, drained, silent, no-agent.'}
+        since: {type: string, format: date-time, description: When a silent node was first missed.}
+        volumes: {type: array, items: {type: string}, description: Those that it holds.}
+    DetachAllRequest:
+      type: object
+      required: [node]
+      properties:
+        node: {type: string}
+        force: {type: boolean, description: As in DetachRequest.}
+    DetachAllResult:
+      type: object
+      properties:
+        detached: {type: array, items: {type: string}}
+        failed: {type: array, items: {$ref: '#/components/schemas/Problem'}}
+    RemoveNodeRequest:
+      type: object
+      required: [node]
+      properties:
+        node: {type: string}
+    RemoveNodeResult:
+      type: object
+      required: [existed]
+      properties:
+        existed: {type: boolean}
+    Image:
+      description: >-
+        The parts of a raw disk image that are not zero, in order, as frames. A frame is a signed 64-bit offset and a 32-bit length
+        of at most 1 MiB, both big-endian, and then that many bytes. The last frame has no bytes, and the image's size as its offset.
+        An image that stops before it was cut short. The bytes of a frame at offset -1 are a Failure, which ends the image.
+      type: string
+      format: binary

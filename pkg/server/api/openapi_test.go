@@ -13,6 +13,7 @@ import (
 
 	"github.com/berth-volumes/berth/pkg/internal/wire"
 	"github.com/berth-volumes/berth/pkg/manager"
+	"github.com/berth-volumes/berth/util/sparse"
 )
 
 func TestDescriptionMatchesHandlers(t *testing.T) {
@@ -38,7 +39,15 @@ func TestDescriptionMatchesHandlers(t *testing.T) {
 		}
 		const media = "application/json"
 		c.compare(name+" request", item.Post.RequestBody.Value.Content[media].Schema, request)
-		c.compare(name+" result", item.Post.Responses.Status(200).Value.Content[media].Schema, result)
+		switch content := item.Post.Responses.Status(200).Value.Content; {
+		case result == reflect.TypeFor[sparse.Image]():
+			c.compare(name+" image", content[wire.ImageType].Schema, reflect.TypeFor[string]())
+			c.done["Image"] = true
+		case result.Kind() == reflect.Func:
+			c.compare(name+" line", content[wire.LinesType].Schema, result.In(0).In(0))
+		default:
+			c.compare(name+" result", content[media].Schema, result)
+		}
 		c.compare(name+" failure", item.Post.Responses.Default().Value.Content[media].Schema, reflect.TypeFor[wire.Failure]())
 	}
 	for path := range doc.Paths.Map() {

@@ -20,6 +20,7 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/berth-volumes/berth/pkg/internal/advice"
+	"github.com/berth-volumes/berth/pkg/internal/unixsock"
 	"github.com/berth-volumes/berth/pkg/manager"
 	"github.com/berth-volumes/berth/pkg/server/api"
 	"github.com/berth-volumes/berth/pkg/server/docker"
@@ -150,7 +151,7 @@ func (a *agent) open(ctx context.Context) (err error) {
 		switch {
 		case !errors.Is(err, volume.ErrInUse):
 			return m, backoff.Permanent(err)
-		case dial(ctx, a.Socket) == nil:
+		case unixsock.Probe(ctx, a.Socket) == nil:
 			return nil, backoff.Permanent(volume.Errorf(volume.ErrInUse, "an agent already serves %s: stop it first, or use another --root", a.Manager.Root))
 		}
 		waiting()

@@ -6,7 +6,10 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"syscall"
 	"time"
+
+	"github.com/berth-volumes/berth/pkg/internal/unixsock"
 )
 
 const (
@@ -31,6 +34,7 @@ func openDoor(listener net.Listener, handler http.Handler, log *slog.Logger, fai
 	ctx, cancel := context.WithCancel(context.Background())
 	d := &door{listener: listener, cancel: cancel, server: &http.Server{
 		BaseContext:       func(net.Listener) context.Context { return ctx },
+		ConnContext:       unixsock.WithPeer,
 		Handler:           handler,
 		ReadHeaderTimeout: headerTimeout,
 		ReadTimeout:       requestTimeout,
@@ -80,6 +84,7 @@ func (l impatient) Accept() (net.Conn, error) {
 // client that is still sending gets to read its refusal.
 type stream interface {
 	net.Conn
+	syscall.Conn
 	CloseWrite() error
 }
 

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/berth-volumes/berth/pkg/internal/unixsock"
 	"github.com/cenkalti/backoff/v5"
 	"golang.org/x/sys/unix"
 )
@@ -54,7 +55,7 @@ func (s *socket) listen(ctx context.Context) error {
 			return err
 		}
 	}
-	listener, err := listenUnix(ctx, s.path)
+	listener, err := unixsock.Listen(ctx, s.path)
 	if err != nil {
 		return err
 	}

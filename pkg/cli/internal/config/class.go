@@ -3,6 +3,7 @@ package config
 import (
 	"reflect"
 	"strconv"
+	"strings"
 
 	"go.yaml.in/yaml/v3"
 
@@ -13,20 +14,32 @@ import (
 
 // readClass reads the options that a class can give.
 func readClass(s section) (manager.Class, error) {
+	var r manager.ProvisionRequest
+	err := readOptions(s, "", &r)
+	if err == nil && (r.SnapshotEvery == 0) != (r.SnapshotKeep == 0) {
+		err = s.errorf("snapshots needs both every and keep, as in {every: 1h, keep: 24}")
+	}
+	return manager.Class{Plugin: r.Plugin, Size: r.Size, Options: r.Options}, err
+}
+
+// readOptions reads the options whose keys begin with prefix.
+func readOptions(s section, prefix string, r *manager.ProvisionRequest) error {
 	byKey := map[string]options.Option{}
 	for _, option := range options.All {
-		if option.Key != "" {
-			byKey[option.Key] = option
+		if rest, under := strings.CutPrefix(option.Key, prefix); under && rest != "" {
+			key, _, _ := strings.Cut(rest, ".")
+			byKey[key] = option
 		}
 	}
-	var r manager.ProvisionRequest
-	err := eachKnown(s, byKey, func(value section, option options.Option) error {
-		if yamlfile.IsNull(value.node) {
+	return eachKnown(s, byKey, func(value section, option options.Option) error {
+		switch key := prefix + value.key; {
+		case yamlfile.IsNull(value.node):
 			return nil
+		case key != option.Key:
+			return readOptions(value, key+".", r)
 		}
-		return readOption(value, option, &r)
+		return readOption(value, option, r)
 	})
-	return manager.Class{Plugin: r.Plugin, Size: r.Size, Options: r.Options}, err
 }
 
 // readOption hands values on as they are written, for YAML would take a mode of

@@ -39,10 +39,11 @@ func Decode(w http.ResponseWriter, r *http.Request, into any) error {
 	case err != nil:
 		return volume.Errorf(volume.ErrInvalid, "cannot read the request body: %w", err)
 	}
-	return unmarshal(body, into)
+	return Unmarshal(body, into)
 }
 
-func unmarshal(body []byte, into any) error {
+// Unmarshal is [Decode] for text that has been read.
+func Unmarshal(body []byte, into any) error {
 	// The decoder would replace bad bytes, and so change a path.
 	if !utf8.Valid(body) {
 		return volume.Errorf(volume.ErrInvalid, "the request body is not valid JSON: it is not UTF-8")
