@@ -40,6 +40,8 @@ func (r *Runner) tick(ctx context.Context, id string) {
 	case errs.IsAny(err, store.ErrNoVolume, record.ErrNewer, record.ErrDamaged):
 		return
 	case err != nil:
+	case v.Deleted != nil && v.Phase != record.Ready: // the deletion under way may yet be refused
+		r.timers.AddAt(id, now.Add(time.Minute))
 	case v.Phase != record.Ready || r.Holds.CheckReach(v.LocalTo) != nil:
 		return
 	case v.Deleted != nil && now.Before(v.Deleted.Until):

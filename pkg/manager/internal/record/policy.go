@@ -64,8 +64,11 @@ func (v *Volume) Indexes() map[string]string {
 	for _, alias := range v.Aliases {
 		indexes[alias] = v.Name
 	}
-	if v.Deleted != nil || v.Policy.SnapshotEvery > 0 {
-		indexes[Timed+v.ID] = fmt.Sprint(v.Name, " ", v.Phase, " ", v.Policy.SnapshotEvery) // so that each change of the timing shows
+	// A change of this value wakes the timers, so a purge that is refused must not change it.
+	if v.Deleted != nil {
+		indexes[Timed+v.ID] = v.Name
+	} else if v.Policy.SnapshotEvery > 0 {
+		indexes[Timed+v.ID] = fmt.Sprint(v.Name, " ", v.Phase, " ", v.Policy.SnapshotEvery)
 	}
 	return indexes
 }
