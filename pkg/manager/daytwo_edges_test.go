@@ -29,3 +29,19 @@ func TestAPurgeThatIsRefusedWaitsBeforeItIsTriedAgain(t *testing.T) {
 		t.Errorf("the backend was asked %d times", tries.Load())
 	}
 }
+
+func TestRemovingANodeTakesItsScratchVolumesAndNoOthers(t *testing.T) {
+	w, one, two := startPair(t)
+	three := startNode(t, w, "three", one.shared)
+	one.must(second(one.SetUp(t.Context(), SetUpRequest{Volume: "tmp", Workload: "w", Scratch: &ProvisionRequest{Size: 1}})))
+	one.must(second(one.Drain(t.Context(), DrainRequest{KeepClaims: true})))
+	wantClass(t, two.expand("tmp", 2), volume.ErrConflict) // which leaves node two with the growth to finish
+	three.must(second(three.RemoveNode(t.Context(), RemoveNodeRequest{Node: "two"})))
+	if three.recoverAll(); w.count() != 1 {
+		t.Fatal("a scratch volume that another node claims was destroyed")
+	}
+	three.must(second(three.RemoveNode(t.Context(), RemoveNodeRequest{Node: "one"})))
+	if three.recoverAll(); w.count() != 0 {
+		t.Error("the removed node's scratch volume is left")
+	}
+}

@@ -129,10 +129,11 @@ func (m *Members) Remove(ctx context.Context, node string) (known bool, err erro
 		}
 	}
 	for _, v := range volumes {
-		if err == nil && v.Actor.Node == node && v.LocalTo == "" && v.CheckKnown() == nil {
+		if err == nil && (v.Actor.Node == node || v.ScratchOf != "" && v.Maker == node) && v.LocalTo == "" && v.CheckKnown() == nil {
 			_, err = catalog.Set(ctx, "inherited", v.ID, func(v *record.Volume) {
-				if v.Actor = m.Store.Self; v.ScratchOf != "" {
-					v.ScratchOf = m.Store.Self.Root
+				// Any node may have left work on a scratch volume, but only its maker has claims.
+				if v.Actor = m.Store.Self; v.ScratchOf != "" && v.Maker == node {
+					v.ScratchOf, v.Maker = m.Store.Self.Root, m.Store.Self.Node
 				}
 			})
 		}
