@@ -45,3 +45,16 @@ func TestRemovingANodeTakesItsScratchVolumesAndNoOthers(t *testing.T) {
 		t.Error("the removed node's scratch volume is left")
 	}
 }
+
+func TestAFailedSyncKeepsTheScratchVolumeOfAClaimThatItReplaced(t *testing.T) {
+	w := newWorld()
+	n := startNode(t, w, "one", nil)
+	work := SetUpRequest{Name: "work", Scratch: &ProvisionRequest{Size: 1}}
+	n.sync(SyncRequest{Workload: "w", Claims: []SetUpRequest{work}})
+	work.ReadOnly = true
+	wantClass(t, second(n.Sync(t.Context(), SyncRequest{Workload: "w", Claims: []SetUpRequest{work, {Volume: "absent"}}})), volume.ErrNotFound)
+	if w.count() != 1 {
+		t.Error("the workload lost its scratch volume to another claim's failure")
+	}
+	n.wantClaims("w/work")
+}

@@ -20,7 +20,7 @@ import (
 // Sync makes the claims in its scope equal those given. It sets up what is missing,
 // verifies what exists, replaces a claim whose options differ, and releases the rest.
 // Volumes go in parallel. A workload gets all of its new claims or none, and one
-// workload's failure does not stop another's.
+// workload's failure does not stop another's. A claim that replaces one is not new.
 //
 // A request that is wrong in itself changes nothing. Otherwise the error joins those
 // of [SyncResult.Failed], and the rest of the result still counts.
@@ -172,7 +172,8 @@ func (s *syncing) undoIncomplete(ctx context.Context) {
 		if s.failed[claim.Workload] == nil {
 			s.result.Mounts[i] = o.Mount
 		}
-		if o.New && o.Err == nil && incomplete[claim.Workload] {
+		// A claim that replaced one stays, or the workload would lose a volume that it had.
+		if o.New && o.Err == nil && incomplete[claim.Workload] && !o.Replaced {
 			change := changeOf(undo, claim.Volume)
 			change.release = append(change.release, claim.Key())
 		} else if o.New && o.Err == nil {

@@ -28,8 +28,9 @@ type SetUpRequest struct {
 // Outcome is how one request went. If it failed, it has left no new claim.
 type Outcome struct {
 	Mount volume.Mount
-	New   bool
-	Err   error
+	// New says that the claim was made by this call, and Replaced that it took the place of one.
+	New, Replaced bool
+	Err           error
 }
 
 // Applied is the result of [Ladder.Apply].
@@ -182,7 +183,7 @@ func (a *attempt) enter(ctx context.Context, leftover error) error {
 		return leftover
 	case have != nil && a.Replace:
 		n.Release(have)
-		leftover = a.unbindEnded(ctx)
+		a.Replaced, leftover = true, a.unbindEnded(ctx)
 		if err := n.Checkpoint(ctx, "released"); err != nil {
 			return err
 		} else if claim.Target { // its missing parents may be more now
