@@ -58,3 +58,10 @@ func TestAFailedSyncKeepsTheScratchVolumeOfAClaimThatItReplaced(t *testing.T) {
 	}
 	n.wantClaims("w/work")
 }
+
+func TestSyncTakesOverForAnyOfAVolumesClaims(t *testing.T) {
+	_, one, two := startPair(t)
+	one.create("db")
+	one.mount("db", "old")
+	two.sync(SyncRequest{Workload: "w", Claims: []SetUpRequest{{Volume: "db", Name: "a"}, {Volume: "db", Name: "b", TakeOver: true}}})
+}

@@ -137,6 +137,7 @@ func (v *Volume) settle(ctx context.Context, request SetUpRequest) (err error) {
 		}
 	}
 	if v.Takeover = cmp.Or(v.Takeover, request.Takeover); request.Takeover.Allowed {
+		v.Takeover = request.Takeover // the claims of one call share one hold
 		if err := v.verify(ctx); err != nil {
 			return err
 		}
