@@ -2,10 +2,12 @@ package manager
 
 import (
 	"context"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/berth-volumes/berth/pkg/manager/internal/record"
 	"github.com/berth-volumes/berth/pkg/volume"
 )
 
@@ -64,4 +66,32 @@ func TestSyncTakesOverForAnyOfAVolumesClaims(t *testing.T) {
 	one.create("db")
 	one.mount("db", "old")
 	two.sync(SyncRequest{Workload: "w", Claims: []SetUpRequest{{Volume: "db", Name: "a"}, {Volume: "db", Name: "b", TakeOver: true}}})
+}
+
+// A crash can come between a commit and its receipt, and a rebuild then has only the older receipt.
+func TestNoReceiptDoomsAVolumeThatIsMeantToLast(t *testing.T) {
+	n := startNode(t, newWorld(), "one", nil)
+	n.createWith("db", Policy{KeepDeleted: time.Hour})
+	n.must(n.snapshot("db"))
+	n.store.Feed.Subscribe(func(key string) {
+		live, err := n.store.Catalog.Volume(t.Context(), "db")
+		if err != nil || !strings.HasPrefix(key, record.Volumes) {
+			return
+		}
+		receipts, _ := n.store.Root.Receipts()
+		for _, receipt := range receipts {
+			if v := receipt.Volume; v != nil && v.Handle == live.Handle && (v.ScratchOf != "" || v.Deleted != nil) {
+				t.Errorf("a rebuild would destroy it as %s", v.Name)
+			}
+		}
+	})
+	n.must(n.delete("db"))
+	n.create("taken")
+	wantClass(t, second(n.Undelete(t.Context(), UndeleteRequest{Volume: "db", Name: "taken"})), volume.ErrConflict)
+	receipts, _ := n.store.Root.Receipts()
+	if kept := n.list(ListRequest{Deleted: true})[0]; receipts[kept.ID].Volume.Name != kept.Name {
+		t.Errorf("a refused undelete left the receipt %+v", receipts[kept.ID].Volume)
+	}
+	n.must(second(n.Undelete(t.Context(), UndeleteRequest{Volume: "db"})))
+	n.must(second(n.Rollback(t.Context(), RollbackRequest{Volume: "db", Snapshot: "of-db"})))
 }

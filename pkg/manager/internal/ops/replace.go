@@ -80,6 +80,12 @@ func (o replacement) step(ctx context.Context, j *job) error {
 		if err := cmp.Or(j.locked.Vacate(ctx), spare.locked.Vacate(ctx), j.locked.Clear(ctx), spare.locked.Clear(ctx)); err != nil {
 			return err
 		}
+		// A crash after the commit must not leave a receipt by which a rebuild would destroy the new storage.
+		lasting := spare.Volume
+		lasting.ScratchOf = ""
+		if err := j.Store.KeepReceipt(lasting.ID, record.Receipt{Volume: &lasting}); err != nil {
+			return err
+		}
 		err := j.Store.Catalog.Exchange(ctx, j.Volume.ID, spare.Volume.ID, func(v, other *record.Volume) error {
 			if v.Epoch != j.Volume.Epoch || v.Name != j.Volume.Name || v.Growing || v.Size != j.Volume.Size {
 				return volume.Errorf(volume.ErrConflict, "another node has used or changed it meanwhile, so it stays as it is")

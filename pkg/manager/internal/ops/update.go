@@ -126,8 +126,20 @@ func (j *job) rename(ctx context.Context, what string, change func(*record.Volum
 	if err := j.locked.Clear(ctx); err != nil {
 		return err
 	}
-	err := j.update(ctx, what, func(v *record.Volume) error { return cmp.Or(ownership.CheckUnheld(v), change(v)) })
+	var rescued bool
+	err := j.update(ctx, what, func(v *record.Volume) error {
+		doomed := v.Deleted != nil || v.ScratchOf != ""
+		if err := cmp.Or(ownership.CheckUnheld(v), change(v)); err != nil || !doomed {
+			return err
+		}
+		// A crash after the commit must not leave a receipt by which a rebuild would destroy it.
+		rescued = true
+		return j.Store.KeepReceipt(v.ID, record.Receipt{Volume: v})
+	})
 	if err != nil {
+		if rescued && j.reload(ctx) == nil {
+			_ = j.Store.KeepReceipt(j.Volume.ID, record.Receipt{Volume: &j.Volume}) // the other errs on the safe side
+		}
 		return err
 	}
 	return j.renameSnapshots(ctx)
