@@ -95,3 +95,25 @@ func TestNoReceiptDoomsAVolumeThatIsMeantToLast(t *testing.T) {
 	n.must(second(n.Undelete(t.Context(), UndeleteRequest{Volume: "db"})))
 	n.must(second(n.Rollback(t.Context(), RollbackRequest{Volume: "db", Snapshot: "of-db"})))
 }
+
+func TestADrainedClaimDoesNotReturnToAVolumeThatHasChanged(t *testing.T) {
+	for what, change := range map[string]func(*node) error{
+		"access mode": func(n *node) error {
+			return second(n.Update(t.Context(), UpdateRequest{Volume: "db", Access: volume.MultiNodeReaderOnly}))
+		},
+		"plugin": func(n *node) error { // as a move does, which needs real devices
+			return second(n.store.Catalog.Set(t.Context(), "moved", n.show("db").ID, func(v *record.Volume) { v.Plugin = "other" }))
+		},
+	} {
+		w, one, two := startPair(t)
+		one.plugin.info.AccessModes = []volume.AccessMode{volume.SingleNodeWriter, volume.MultiNodeReaderOnly}
+		one.create("db")
+		two.mount("db", "writer")
+		two.must(second(two.Drain(t.Context(), DrainRequest{KeepClaims: true})))
+		one.must(change(one))
+		w.takeCalls()
+		if result, calls := two.recoverAll(), w.takeCalls(); len(result.Lost) != 1 || strings.Contains(calls, "Attach") {
+			t.Errorf("with another %s, recovery gave %+v and called %q", what, result, calls)
+		}
+	}
+}

@@ -144,7 +144,9 @@ func TestATakeOverThatWasOvertakenFencesNobody(t *testing.T) {
 	w, one, two := startPair(t)
 	one.create("db")
 	id := one.show("db").ID
-	held, err := one.ladder.Holds.Acquire(t.Context(), nil, id, "db", record.Hold{}, ownership.Takeover{})
+	known, _, err := one.store.Catalog.ByID(t.Context(), id)
+	one.must(err)
+	held, err := one.ladder.Holds.Acquire(t.Context(), nil, known, record.Hold{}, ownership.Takeover{})
 	one.must(err)
 	tries := func() (asked []bool) {
 		_ = one.ladder.Holds.Displace(t.Context(), id, held.Epoch, true, func(takeOver bool) error { asked = append(asked, takeOver); return volume.ErrConflict })

@@ -205,8 +205,8 @@ func (v *Volume) adopt(ctx context.Context, r *record.Volume) error {
 	if n.Unusable != nil {
 		return n.Unusable
 	}
-	if n.Volume.ID != r.ID && n.OnLadder() {
-		if err := v.lose(ctx, errors.New("another node removed it from the catalog")); err != nil {
+	if cause := r.CheckStill(&n.Volume); n.OnLadder() && cause != nil {
+		if err := v.lose(ctx, cause); err != nil {
 			return err
 		}
 		if err := n.Conclude(ctx, v.Release(ctx)); err != nil {

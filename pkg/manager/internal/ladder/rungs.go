@@ -38,7 +38,7 @@ func (v *Volume) GlobalPath() string { return v.Store.Root.GlobalPath(v.State.Vo
 
 func (c climber) acquire(ctx context.Context) error {
 	n := c.State
-	held, err := c.Holds.Acquire(ctx, c.plugin, n.Volume.ID, c.Name, record.Hold{ReadOnly: n.ReadOnly, NodeID: n.NodeID}, c.Takeover)
+	held, err := c.Holds.Acquire(ctx, c.plugin, &n.Volume, record.Hold{ReadOnly: n.ReadOnly, NodeID: n.NodeID}, c.Takeover)
 	if err == nil {
 		n.Use(held)
 		n.Epoch = held.Epoch

@@ -4,6 +4,7 @@
 package ownership
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -71,9 +72,9 @@ func CheckUnheld(v *record.Volume) error {
 }
 
 // Acquire records, in one transaction, that this node holds the volume. The
-// record's epoch is then that of the hold.
-func (h *Holds) Acquire(ctx context.Context, p *backend.Plugin, id, name string, hold record.Hold, takeover Takeover) (*record.Volume, error) {
-	self := h.Store.Self
+// record's epoch is then that of the hold. Known is the record that the hold was planned by.
+func (h *Holds) Acquire(ctx context.Context, p *backend.Plugin, known *record.Volume, hold record.Hold, takeover Takeover) (*record.Volume, error) {
+	self, id := h.Store.Self, known.ID
 	var also []kv.Change
 	if h.Store.Cluster != nil {
 		also = append(also, kv.Delete(record.Drained+self.Node))
@@ -82,9 +83,8 @@ func (h *Holds) Acquire(ctx context.Context, p *backend.Plugin, id, name string,
 		var rivals []string
 		var failover time.Duration
 		v, err := h.Store.Catalog.Update(ctx, "acquired", id, func(v *record.Volume) error {
-			if failover = v.Policy.Failover; v.Name != name {
-				return volume.Errorf(volume.ErrFenced, "another node deleted it, or renamed it to %s", v.Name)
-			} else if err := v.CheckReady(); err != nil {
+			failover = v.Policy.Failover
+			if err := cmp.Or(v.CheckStill(known), v.CheckReady()); err != nil {
 				return err
 			}
 			if v.ScratchOf != "" && v.ScratchOf != self.Root {

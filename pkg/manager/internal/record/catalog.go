@@ -238,6 +238,22 @@ func (v *Volume) CheckReady() error {
 	return nil
 }
 
+// CheckStill fails with [volume.ErrFenced] if the claims that were made under an
+// earlier record no longer fit. Those of a drained node outlast its hold.
+func (v *Volume) CheckStill(was *Volume) error {
+	switch {
+	case v.ID != was.ID:
+		return volume.Errorf(volume.ErrFenced, "another node removed it from the catalog")
+	case v.Name != was.Name:
+		return volume.Errorf(volume.ErrFenced, "another node deleted it, or renamed it to %s", v.Name)
+	case v.Plugin != was.Plugin:
+		return volume.Errorf(volume.ErrFenced, "another node moved it to plugin %s", v.Plugin)
+	case v.Access != was.Access:
+		return volume.Errorf(volume.ErrFenced, "another node changed its access mode to %s", v.Access)
+	}
+	return nil
+}
+
 // CheckNotWiping refuses a volume whose contents are half erased.
 func (v *Volume) CheckNotWiping() error {
 	if v.Contents == Wiping {
