@@ -117,3 +117,17 @@ func TestADrainedClaimDoesNotReturnToAVolumeThatHasChanged(t *testing.T) {
 		}
 	}
 }
+
+func TestAPolicyThatCannotBeFollowedIsRefused(t *testing.T) {
+	n := startNode(t, newWorld(), "one", nil)
+	n.must(second(n.SetUp(t.Context(), SetUpRequest{Volume: "tmp", Workload: "w", Scratch: &ProvisionRequest{Size: 1}})))
+	wantClass(t, second(n.Update(t.Context(), UpdateRequest{Volume: "tmp", Policy: &Policy{KeepDeleted: time.Hour}})), volume.ErrInvalid)
+	n.unmount("tmp", "w")
+	n.create("db")
+	n.plugin.info.Lacks = []volume.Capability{volume.CanSnapshot}
+	wantClass(t, second(n.Update(t.Context(), UpdateRequest{Volume: "db", Policy: &Policy{SnapshotEvery: time.Hour, SnapshotKeep: 1}})), volume.ErrUnsupported)
+	handle := n.show("db").Handle
+	n.must(second(n.Forget(t.Context(), ForgetRequest{Volume: "db"})))
+	inline := &ImportRequest{Handle: handle, Options: Options{Policy: Policy{Protect: true}}}
+	wantClass(t, second(n.SetUp(t.Context(), SetUpRequest{Volume: "db", Workload: "w", Inline: inline})), volume.ErrInvalid)
+}

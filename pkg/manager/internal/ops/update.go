@@ -70,7 +70,13 @@ func (r *Runner) Update(ctx context.Context, name string, ifUnused bool, change 
 // changed returns the settings after a change, checked as those of a new volume are.
 func changed(ctx context.Context, j *job, was Settings, change func(*Settings)) (now Settings, err error) {
 	now, now.Labels = was, maps.Clone(was.Labels)
-	change(&now)
+	if change(&now); now.Policy != was.Policy && j.Volume.Temporary() {
+		return now, volume.Errorf(volume.ErrInvalid, "it lasts only as long as its claims, and takes no policy: clone it to keep its data")
+	} else if now.Policy.SnapshotEvery > 0 && was.Policy.SnapshotEvery == 0 {
+		if _, err := j.locked.Set.Describe(ctx, j.Volume.Plugin, volume.CanSnapshot); err != nil {
+			return now, err
+		}
+	}
 	if now.Options, err = now.Normalized(); cmp.Or(err, backend.CheckPairs("the context", now.Context)) != nil || record.Same(now.Spec, was.Spec) {
 		return now, cmp.Or(err, backend.CheckPairs("the context", now.Context), now.Policy.Check())
 	}
