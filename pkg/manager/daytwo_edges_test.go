@@ -131,3 +131,19 @@ func TestAPolicyThatCannotBeFollowedIsRefused(t *testing.T) {
 	inline := &ImportRequest{Handle: handle, Options: Options{Policy: Policy{Protect: true}}}
 	wantClass(t, second(n.SetUp(t.Context(), SetUpRequest{Volume: "db", Workload: "w", Inline: inline})), volume.ErrInvalid)
 }
+
+func TestProtectionFromAnotherNodeStopsARollbackUnderWay(t *testing.T) {
+	w, one, two := startPair(t)
+	one.create("db")
+	one.must(one.snapshot("db"))
+	w.setFault(func(ctx context.Context, call, _ string, after bool) error {
+		if call == "Provision" && after {
+			return second(two.Update(ctx, UpdateRequest{Volume: "db", Protect: new(true)}))
+		}
+		return nil
+	})
+	wantClass(t, second(one.Rollback(t.Context(), RollbackRequest{Volume: "db", Snapshot: "of-db"})), volume.ErrConflict)
+	if w.count() != 1 {
+		t.Error("the restored copy is left")
+	}
+}

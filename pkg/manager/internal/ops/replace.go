@@ -92,6 +92,9 @@ func (o replacement) step(ctx context.Context, j *job) error {
 			} else if err := cmp.Or(v.CheckReady(), other.CheckReady(), ownership.CheckUnheld(v)); err != nil {
 				return err
 			}
+			if o.fill == nil && v.Policy.Protect { // which another node may just have set
+				return v.CheckUnprotected()
+			}
 			o.exchange(v, other)
 			j.Volume, old.Volume = *v, *other
 			return nil

@@ -20,6 +20,10 @@ type Settings struct {
 	Context map[string]string
 }
 
+func settingsOf(v *record.Volume) Settings {
+	return Settings{backend.Options{Spec: v.Spec, ClaimDefaults: v.Defaults, Labels: v.Labels, Policy: v.Policy}, v.Context}
+}
+
 // Update changes a volume's settings. Its access mode needs it to be unused, and with
 // ifUnused so does any change.
 func (r *Runner) Update(ctx context.Context, name string, ifUnused bool, change func(*Settings)) (Result, error) {
@@ -28,7 +32,7 @@ func (r *Runner) Update(ctx context.Context, name string, ifUnused bool, change 
 			return nil, err
 		}
 		before := j.Volume
-		was := Settings{backend.Options{Spec: before.Spec, ClaimDefaults: before.Defaults, Labels: before.Labels, Policy: before.Policy}, before.Context}
+		was := settingsOf(&before)
 		now, err := changed(ctx, j, was, change)
 		if j.Unchanged = err == nil && record.Same(now, was); j.Unchanged || err != nil {
 			return nil, err
@@ -43,7 +47,7 @@ func (r *Runner) Update(ctx context.Context, name string, ifUnused bool, change 
 				return err
 			} else if ifUnused && len(v.Holds) > 0 {
 				return ownership.CheckUnheld(v)
-			} else if !record.Same(v.Request, before.Request) || !record.Same(v.Volume, before.Volume) {
+			} else if !record.Same(settingsOf(v), settingsOf(&before)) || v.Name != before.Name {
 				return volume.Errorf(volume.ErrUnavailable, "another node has just changed it: try again")
 			}
 			v.Spec, v.Defaults, v.Labels, v.Policy, v.Context = now.Spec, now.ClaimDefaults, now.Labels, now.Policy, now.Context
