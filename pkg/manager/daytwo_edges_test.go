@@ -147,3 +147,43 @@ func TestProtectionFromAnotherNodeStopsARollbackUnderWay(t *testing.T) {
 		t.Error("the restored copy is left")
 	}
 }
+
+func TestAGroupIsNeverCompletedWithALaterSnapshot(t *testing.T) {
+	w := newWorld()
+	n := startNode(t, w, "one", nil)
+	n.create("a")
+	n.create("b")
+	w.slow = 1
+	var cuts atomic.Int32
+	w.setFault(func(ctx context.Context, call, name string, after bool) error {
+		if call == "CreateSnapshot" && name == "a" && after && cuts.Add(1) == 2 { // while the call waits for a's
+			return second(n.Cancel(ctx, CancelRequest{Volume: "b"}))
+		}
+		return nil
+	})
+	wantClass(t, second(n.CreateSnapshots(t.Context(), CreateSnapshotsRequest{Volumes: []string{"a", "b"}, Name: "s"})), volume.ErrConflict)
+	if left := n.snapshots(); len(left)+len(w.snapshots) > 0 {
+		t.Errorf("it left %+v", left)
+	}
+}
+
+func TestTheAgentFinishesAGroupWhoseCallerHasLeft(t *testing.T) {
+	w := newWorld()
+	n := startNode(t, w, "one", nil)
+	n.run(t)
+	n.create("a")
+	n.create("b")
+	time.Sleep(400 * time.Millisecond) // for the agent's first look through the catalog
+	w.slow = 1
+	ctx, leave := context.WithCancel(t.Context())
+	var cuts atomic.Int32
+	w.setFault(func(_ context.Context, call, _ string, after bool) error {
+		if call == "CreateSnapshot" && !after && cuts.Add(1) == 3 {
+			leave()
+			return errInjected
+		}
+		return nil
+	})
+	wantClass(t, second(n.CreateSnapshots(ctx, CreateSnapshotsRequest{Volumes: []string{"a", "b"}, Name: "s"})), volume.ErrUnavailable)
+	eventually(t, "both are ready", func() bool { now := n.snapshots(); return now[0].State == StateCreated && now[1].State == StateCreated })
+}

@@ -54,6 +54,9 @@ func (r *Runner) CreateSnapshots(ctx context.Context, volumes []string, request 
 	}
 	for _, name := range volumes { // this waits until each is ready
 		result, waitErr := r.CreateSnapshot(ctx, member(name))
+		if waitErr == nil && !result.Existed { // it has just cut a new one
+			waitErr = volume.Errorf(volume.ErrConflict, "the snapshot of volume %s failed or was cancelled meanwhile: try again", name)
+		}
 		result.Existed, err = existed, cmp.Or(err, waitErr)
 		results = append(results, result)
 	}
@@ -133,6 +136,11 @@ func cutAll(ctx context.Context, jobs []*job, ops []snapshotting) error {
 	}
 	ctx, cancel := jobs[0].Workers.Detach(ctx)
 	defer cancel()
+	for i, j := range jobs {
+		if !cuts[i].Ready { // the caller may not wait for it
+			j.Retries.Add(j.locked.Name)
+		}
+	}
 	_, err := jobs[0].Store.Catalog.UpdateSnapshots(ctx, "snapshot-cut", was, func(i int, s *record.Snapshot) error { return noteCut(jobs[i], s, cuts[i], was[i].Quiesced) })
 	return err
 }
