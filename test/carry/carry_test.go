@@ -119,6 +119,18 @@ func TestMoveCarriesTheDataOrChangesNothing(t *testing.T) {
 	wantOnly(t, n, "db")
 }
 
+func TestAMovedVolumeIsImportedWithItsSubPath(t *testing.T) {
+	n, _ := newNode(t)
+	check(t, failure(n.Provision(n.Ctx, manager.ProvisionRequest{Name: "db", Size: loopnode.Size, Options: manager.Options{SubPath: "data"}})))
+	loopnode.Write(t, n.Mount("db", "w"), "db")
+	n.Unmount("db", "w")
+	moved, err := n.Move(n.Ctx, manager.MoveRequest{Volume: "db", Plugin: "other"})
+	check(t, err)
+	check(t, failure(n.Forget(n.Ctx, manager.ForgetRequest{Volume: "db"})))
+	check(t, failure(n.Import(n.Ctx, manager.ImportRequest{Name: "db", Plugin: "other", Handle: moved.Handle})))
+	loopnode.WantData(t, n.Mount("db", "w"), "db")
+}
+
 func TestAnExportIsOfOneInstantAndComesBack(t *testing.T) {
 	n, _ := newNode(t)
 	n.Seed("db")

@@ -31,7 +31,7 @@ func (r *Runner) Rollback(ctx context.Context, name, snapshot string) (Result, e
 		if s != nil && (s.Source.ID != v.ID || s.Plugin != v.Plugin) {
 			return nil, volume.Errorf(volume.ErrConflict, "snapshot %s is of another volume, or from before a move: %v", snapshot, volume.Remedy{Action: volume.DoRestore, Volume: name + "-restored", Snapshot: snapshot})
 		}
-		op := replacement{request: record.Request{FromSnapshot: snapshot, Size: max(v.Size, cmp.Or(s, &record.Snapshot{}).Size), Spec: v.Spec}}
+		op := replacement{request: record.Request{FromSnapshot: snapshot, Size: max(v.Size, cmp.Or(s, &record.Snapshot{}).Size), Spec: v.Spec, Defaults: ownDefaults(v)}}
 		return op, cmp.Or(v.CheckUnprotected(), op.checkReplaceable(ctx, j))
 	})
 }
@@ -53,9 +53,18 @@ func (r *Runner) Move(ctx context.Context, name, class, plugin string) (Result, 
 			return nil, volume.Errorf(volume.ErrInvalid, "class %s is for raw block volumes, and this one has a filesystem: choose another", class)
 		}
 		spec := volume.Spec{Block: v.Block, FS: v.FS, Access: v.Access, MountOptions: v.MountOptions, MkfsOptions: v.MkfsOptions}
-		op := replacement{record.Request{Class: class, Plugin: plugin, Size: v.Size, Spec: spec}, copyDevice}
+		op := replacement{record.Request{Class: class, Plugin: plugin, Size: v.Size, Spec: spec, Defaults: ownDefaults(v)}, copyDevice}
 		return op, cmp.Or(j.checkDevice(v.Plugin), j.checkDevice(to.Plugin), v.CheckNotWiping(), op.checkReplaceable(ctx, j))
 	})
+}
+
+// ownDefaults returns what puts v's sub-path, and no class's, in the tags of its new storage.
+func ownDefaults(v *record.Volume) record.ClaimDefaults {
+	defaults := v.Defaults
+	if !v.Block {
+		defaults.SubPath = cmp.Or(defaults.SubPath, ".")
+	}
+	return defaults
 }
 
 func (replacement) checkReplaceable(ctx context.Context, j *job) error {
