@@ -22,6 +22,10 @@ func (c climber) checkContents(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if n.Volume.Fresh && n.Volume.Contents == record.Formatted && !n.Volume.Block && found.Blank {
+		return c.NeedsRepair(ctx, volume.Errorf(volume.ErrNeedsRepair,
+			"it is a copy of a volume that had never been mounted, so it is blank, and a copy is not formatted: mount the original before it is copied, or %v to have it formatted", volume.DoWipe.On(c.Name)))
+	}
 	switch judge(&n.Node, found, c.tenure()) {
 	case refuseStranger:
 		return volume.Errorf(volume.ErrConflict, "it is new, but already holds %s that Berth did not write, as if the backend does not clear its disks: tell its operator; or if the data is yours, %v and %v",
