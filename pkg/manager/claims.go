@@ -25,7 +25,7 @@ import (
 //
 // Every claim on a volume with a reader-only access mode is read-only.
 func (m *Manager) SetUp(ctx context.Context, request SetUpRequest) (volume.Mount, error) {
-	asked, invalid := m.checkClaim(request)
+	asked, invalid := m.checkClaim(ctx, request)
 	mount, warnings, err := call(ctx, m, "SetUp", asked.Claim.Volume, "", func(ctx context.Context) (volume.Mount, error) {
 		if invalid != nil {
 			return volume.Mount{}, invalid
@@ -41,7 +41,7 @@ func (m *Manager) SetUp(ctx context.Context, request SetUpRequest) (volume.Mount
 }
 
 // checkClaim checks what can be checked of a request without its volume.
-func (m *Manager) checkClaim(request SetUpRequest) (asked ladder.SetUpRequest, err error) {
+func (m *Manager) checkClaim(ctx context.Context, request SetUpRequest) (asked ladder.SetUpRequest, err error) {
 	inline, scratch := request.Inline, request.Scratch
 	if scratch != nil && request.Volume == "" && request.Name != "" {
 		// The digest keeps apart the nodes of a cluster, and names that were cut short.
@@ -71,7 +71,7 @@ func (m *Manager) checkClaim(request SetUpRequest) (asked ladder.SetUpRequest, e
 			return m.ops.Scratch(ctx, v, scratch.toOps())
 		}
 	}
-	claim, claimErr := m.ladder.CheckClaim(asked.Claim)
+	claim, claimErr := m.ladder.CheckClaim(ctx, asked.Claim)
 	if claimErr == nil {
 		asked.Claim = *claim
 	}

@@ -59,7 +59,8 @@ func Open(ctx context.Context, config Config) (*Manager, error) {
 // start locks the root, has load open the state, and starts the plugins.
 func start(ctx context.Context, config Config, load func(*Manager) error) (*Manager, error) {
 	config = config.withDefaults()
-	set, err := ReconfigureRequest{config.Plugins, config.Classes, config.DefaultClass}.set(config.Log, config.Observe)
+	observe := store.NewObserver(ctx, config.Observe)
+	set, err := ReconfigureRequest{config.Plugins, config.Classes, config.DefaultClass}.set(config.Log, observe)
 	if err != nil {
 		return nil, err
 	}
@@ -74,7 +75,7 @@ func start(ctx context.Context, config Config, load func(*Manager) error) (*Mana
 		return nil, err
 	}
 	workers := sched.NewWorkers(clock.RealClock{})
-	m := &Manager{store: store.New(root, config.Cluster, workers, config.Observe), observe: config.Observe}
+	m := &Manager{store: store.New(root, config.Cluster, workers, observe), observe: observe}
 	m.ladder = ladder.New(m.store, workers, config.BootID, config.Log)
 	m.ops = ops.NewRunner(m.ladder)
 	m.view = viewer{m.ops}

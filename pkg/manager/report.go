@@ -15,6 +15,7 @@ import (
 	"github.com/berth-volumes/berth/pkg/manager/internal/ladder"
 	"github.com/berth-volumes/berth/pkg/manager/internal/record"
 	"github.com/berth-volumes/berth/pkg/manager/internal/sched"
+	"github.com/berth-volumes/berth/pkg/manager/internal/store"
 	"github.com/berth-volumes/berth/pkg/volume"
 )
 
@@ -120,7 +121,7 @@ func (m *Manager) Health(ctx context.Context, _ HealthRequest) (health Health, e
 // not open the root, changes nothing and needs no privileges.
 func CheckNode(ctx context.Context, config Config) (CheckNodeResult, error) {
 	config = config.withDefaults()
-	set, err := ReconfigureRequest{config.Plugins, config.Classes, config.DefaultClass}.set(config.Log, config.Observe)
+	set, err := ReconfigureRequest{config.Plugins, config.Classes, config.DefaultClass}.set(config.Log, store.NewObserver(ctx, config.Observe))
 	if err != nil {
 		return CheckNodeResult{}, err
 	}

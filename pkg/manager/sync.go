@@ -89,7 +89,7 @@ func (m *Manager) planSync(ctx context.Context, request SyncRequest) (*syncing, 
 	}
 	for i, claim := range request.Claims {
 		claim.Workload, claim.Labels = cmp.Or(claim.Workload, request.Workload), backend.Merged(request.Labels, claim.Labels)
-		asked, err := m.checkClaim(claim)
+		asked, err := m.checkClaim(ctx, claim)
 		key, place := asked.Claim.Key(), cmp.Or(asked.Claim.Path, asked.Claim.Workload+"/"+asked.Claim.Name)
 		if request.Workload != "" && claim.Workload != request.Workload || !hasLabels(claim.Labels, request.Labels) {
 			err = volume.Errorf(volume.ErrInvalid, "its workload or labels put it outside the scope")

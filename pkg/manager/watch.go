@@ -69,7 +69,14 @@ type watchRun struct {
 	dirty  *sched.Set
 	names  map[string]string // by id
 	mu     sync.Mutex
-	health map[string]*volume.Stats
+	health map[string]mountHealth // by name
+}
+
+// mountHealth is what a mount last said. The epoch tells it from a later mount.
+type mountHealth struct {
+	id    string
+	epoch uint64
+	stats *volume.Stats
 }
 
 func newWatchHub(view viewer) *watchHub {
@@ -90,7 +97,7 @@ func (h *watchHub) join() (_ *sched.Board[Volume], leave func()) {
 	run := h.current.Load()
 	if h.watchers++; run == nil || run.board.Failed() {
 		ctx, stop := context.WithCancel(h.Workers.Closing)
-		run = &watchRun{viewer: h.viewer, board: sched.NewBoard[Volume](), stop: stop, dirty: sched.NewSet(), names: map[string]string{}, health: map[string]*volume.Stats{}}
+		run = &watchRun{viewer: h.viewer, board: sched.NewBoard[Volume](), stop: stop, dirty: sched.NewSet(), names: map[string]string{}, health: map[string]mountHealth{}}
 		h.current.Store(run)
 		go run.follow(ctx)
 	}
@@ -194,10 +201,10 @@ func (w *watchRun) post(f facts) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	v := w.render(f)
-	if v.GlobalPath+v.Device == "" && v.State != StateInUse {
+	if was := w.health[f.name]; f.node == nil || was.id != v.ID || was.epoch != f.node.Epoch || v.GlobalPath+v.Device == "" && v.State != StateInUse {
 		delete(w.health, f.name)
 	}
-	if v.Stats = w.health[f.name]; !f.listed() {
+	if v.Stats = w.health[f.name].stats; !f.listed() {
 		w.board.Post(f.name, nil)
 	} else if w.names[v.ID] = v.Name; !record.Same(w.board.Value(f.name), &v) {
 		w.board.Post(f.name, &v)
@@ -222,8 +229,8 @@ func (w *watchRun) checkHealth(ctx context.Context) {
 			}
 			w.mu.Lock()
 			defer w.mu.Unlock()
-			if was := w.health[v.Name]; v.Stats != nil && ctx.Err() == nil && (was == nil || was.Health != v.Stats.Health || was.Detail != v.Stats.Detail) {
-				w.health[v.Name] = v.Stats
+			if was := w.health[v.Name].stats; v.Stats != nil && ctx.Err() == nil && (was == nil || was.Health != v.Stats.Health || was.Detail != v.Stats.Detail) {
+				w.health[v.Name] = mountHealth{f.node.Volume.ID, f.node.Epoch, v.Stats}
 				w.dirty.Add(record.Nodes + v.Name)
 			}
 			return

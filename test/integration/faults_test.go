@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/berth-volumes/berth/pkg/manager/managertest"
 	"github.com/berth-volumes/berth/pkg/volume"
 	"github.com/berth-volumes/berth/plugins/loop"
 	"github.com/berth-volumes/berth/test/internal/loopnode"
@@ -17,20 +18,32 @@ var errInjected = errors.New("the reply was lost")
 // fault runs in place of a plugin's method, and may make the real call.
 type fault func(ctx context.Context, call func() error) error
 
-// faults holds the fault, if any, for each method and volume.
-type faults struct{ byCall sync.Map }
-
-// faultyNode starts a node whose loop plugin takes faults.
-func faultyNode(t *testing.T, adjust ...func(*loopnode.Node)) (*loopnode.Node, *faults) {
-	t.Helper()
-	f := new(faults)
-	return loopnode.New(t, append(adjust, func(n *loopnode.Node) {
-		n.NewPlugin = func() volume.Plugin { return faulty{loop.New(loop.Config{}), f} }
-	})...), f
+// faults has short forms of the kit's Inject.
+type faults struct {
+	kit   *managertest.Node
+	lifts []func()
 }
 
-func (f *faults) set(method, name string, do fault) { f.byCall.Store([2]string{method, name}, do) }
-func (f *faults) clear()                            { f.byCall.Clear() }
+func faultyNode(t *testing.T, adjust ...func(*loopnode.Node)) (*loopnode.Node, *faults) {
+	t.Helper()
+	n := loopnode.New(t, append(adjust, func(n *loopnode.Node) {
+		n.NewPlugin = func() volume.Plugin { return quirky{loop.New(loop.Config{})} }
+	})...)
+	return n, &faults{kit: n.Kit}
+}
+
+// set injects a fault whose real call ignores cancellation, like a request that the backend has accepted.
+func (f *faults) set(method, name string, do fault) {
+	f.lifts = append(f.lifts, f.kit.Inject(method, name, func(ctx context.Context, take func(context.Context) error) error {
+		return do(ctx, func() error { return take(context.WithoutCancel(ctx)) })
+	}))
+}
+
+func (f *faults) clear() {
+	for _, lift := range f.lifts {
+		lift()
+	}
+}
 
 func refuse(context.Context, func() error) error {
 	return volume.Errorf(volume.ErrUnavailable, "%w", errInjected)
@@ -73,97 +86,17 @@ func (f *faults) hang(t *testing.T, method, name string) (calls *atomic.Int32, r
 	return calls, resume
 }
 
-func (f *faults) do(ctx context.Context, method, name string, call func() error) error {
-	if do, ok := f.byCall.Load([2]string{method, name}); ok {
-		return do.(fault)(ctx, call)
-	}
-	return call()
-}
-
-// result is do for a method with a result, which a failure withholds. The real
-// call ignores cancellation, like a request that the backend has accepted.
-func result[Req, Res any](ctx context.Context, f *faults, method, name string, req Req, call func(context.Context, Req) (Res, error)) (Res, error) {
-	var res, none Res
-	err := f.do(ctx, method, name, func() (err error) {
-		res, err = call(context.WithoutCancel(ctx), req)
-		return err
-	})
-	if err != nil {
-		return none, err
-	}
-	return res, nil
-}
-
-// faulty is the real loop plugin, behind faults.
-type faulty struct {
-	*loop.Plugin
-	faults *faults
-}
-
-func (p faulty) Provision(ctx context.Context, req volume.ProvisionRequest) (volume.Volume, error) {
-	return result(ctx, p.faults, "Provision", req.Tags.Name, req, p.Plugin.Provision)
-}
-
-func (p faulty) Connect(ctx context.Context, req volume.ConnectRequest) (volume.Device, error) {
-	return result(ctx, p.faults, "Connect", req.Volume.Name, req, p.Plugin.Connect)
-}
-
-func (p faulty) Probe(ctx context.Context, req volume.ProbeRequest) (volume.Contents, error) {
-	return result(ctx, p.faults, "Probe", req.Volume.Name, req, p.Plugin.Probe)
-}
-
-func (p faulty) MountDevice(ctx context.Context, req volume.MountDeviceRequest) (volume.GlobalMount, error) {
-	return result(ctx, p.faults, "MountDevice", req.Volume.Name, req, p.Plugin.MountDevice)
-}
-
-func (p faulty) SetUp(ctx context.Context, req volume.SetUpRequest) (volume.Mount, error) {
-	return result(ctx, p.faults, "SetUp", req.Volume.Name, req, p.Plugin.SetUp)
-}
-
-func (p faulty) Expand(ctx context.Context, req volume.ExpandRequest) (volume.ExpandResult, error) {
-	return result(ctx, p.faults, "Expand", req.Volume.Name, req, p.Plugin.Expand)
-}
-
-func (p faulty) CreateSnapshot(ctx context.Context, req volume.CreateSnapshotRequest) (volume.Snapshot, error) {
-	return result(ctx, p.faults, "CreateSnapshot", req.Volume.Name, req, p.Plugin.CreateSnapshot)
-}
-
-func (p faulty) Format(ctx context.Context, req volume.FormatRequest) error {
-	return p.faults.do(ctx, "Format", req.Volume.Name, func() error { return p.Plugin.Format(ctx, req) })
-}
-
-func (p faulty) ExpandNode(ctx context.Context, req volume.ExpandNodeRequest) error {
-	return p.faults.do(ctx, "ExpandNode", req.Volume.Name, func() error { return p.Plugin.ExpandNode(ctx, req) })
-}
-
-func (p faulty) Freeze(ctx context.Context, req volume.FreezeRequest) error {
-	return p.faults.do(ctx, "Freeze", req.Volume.Name, func() error { return p.Plugin.Freeze(ctx, req) })
-}
-
-func (p faulty) TearDown(ctx context.Context, req volume.TearDownRequest) error {
-	return p.faults.do(ctx, "TearDown", req.Volume.Name, func() error { return p.Plugin.TearDown(ctx, req) })
-}
-
-func (p faulty) UnmountDevice(ctx context.Context, req volume.UnmountDeviceRequest) error {
-	return p.faults.do(ctx, "UnmountDevice", req.Volume.Name, func() error { return p.Plugin.UnmountDevice(ctx, req) })
-}
-
-func (p faulty) Disconnect(ctx context.Context, req volume.DisconnectRequest) error {
-	return p.faults.do(ctx, "Disconnect", req.Volume.Name, func() error { return p.Plugin.Disconnect(ctx, req) })
-}
-
-func (p faulty) Delete(ctx context.Context, req volume.DeleteRequest) error {
-	return p.faults.do(ctx, "Delete", req.Volume.Name, func() error { return p.Plugin.Delete(ctx, req) })
-}
+// quirky is the loop plugin with what other backends have.
+type quirky struct{ *loop.Plugin }
 
 // List gives one volume to a page.
-func (p faulty) List(ctx context.Context, req volume.ListRequest) (volume.ListResult, error) {
+func (p quirky) List(ctx context.Context, req volume.ListRequest) (volume.ListResult, error) {
 	req.PageSize = 1
-	return result(ctx, p.faults, "List", "", req, p.Plugin.List)
+	return p.Plugin.List(ctx, req)
 }
 
 // Info adds a parameter, as the loop plugin takes none.
-func (p faulty) Info(ctx context.Context) (volume.Info, error) {
+func (p quirky) Info(ctx context.Context) (volume.Info, error) {
 	info, err := p.Plugin.Info(ctx)
 	info.Parameters = []string{"tier"}
 	return info, err

@@ -23,7 +23,7 @@ func TestPromise12ARenamedTargetIsNotReleasedInNameOnly(t *testing.T) {
 	request := manager.SetUpRequest{Volume: "db", Workload: "w", Target: old + "/data"}
 	n.Claim(request)
 	check(t, os.Rename(old, renamed))
-	wantError(t, failure(n.SetUp(n.Ctx, request)), volume.ErrInUse, renamed)
+	wantError(t, failure(n.SetUp(n.Ctx, request)), volume.ErrConflict, renamed)
 	wantError(t, failure(n.TearDown(n.Ctx, release("db", "w"))), volume.ErrInUse, renamed)
 	wantAbsent(t, old)
 	check(t, os.Rename(renamed, old))

@@ -75,7 +75,11 @@ func TestPromise5AFailedCallAtTheBackendMayHaveHappened(t *testing.T) {
 				n, faults := faultyNode(t)
 				n.Seed("db")
 				faults.loseReply(c.method, c.volume)
+				if c.method == "Delete" { // or the manager finds out that the volume is gone
+					faults.set("Validate", "", refuse)
+				}
 				wantError(t, c.call(n), errInjected)
+				faults.clear()
 				n.Start()
 				if next == "retry" {
 					check(t, c.call(n))

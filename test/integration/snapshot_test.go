@@ -47,7 +47,7 @@ func TestAMountedVolumeIsFrozenForACopyAndAlwaysThawed(t *testing.T) {
 			cancel()
 			wantError(t, await(t, n, done), context.Canceled)
 			resume()
-			n.Mount("db", "w") // waits for the volume's lock
+			n.Unmount("db", "nobody") // waits for the volume's lock, as a mount would not
 			want(t, "frozen after a cancelled copy", loopnode.Frozen(t, path), false)
 
 			check(t, c.call(n.Ctx, n))

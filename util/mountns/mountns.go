@@ -1,5 +1,6 @@
-// Package mountns moves a program into a private mount namespace. A Go program
-// has threads from the start, so it has to run itself again to get there.
+// Package mountns moves a program into a private mount namespace, and clears what
+// a test has mounted. A Go program has threads from the start, so it has to run
+// itself again to get there.
 package mountns
 
 import (

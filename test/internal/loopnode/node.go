@@ -1,4 +1,4 @@
-// Package loopnode runs a manager with the loop plugin on a scratch root.
+// Package loopnode has short forms for the tests that run on a [managertest.Node].
 package loopnode
 
 import (
@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/berth-volumes/berth/pkg/manager"
+	"github.com/berth-volumes/berth/pkg/manager/managertest"
 	"github.com/berth-volumes/berth/pkg/volume"
 	"github.com/berth-volumes/berth/plugins/loop"
 	"github.com/berth-volumes/berth/test/internal/testenv"
@@ -25,6 +26,7 @@ const (
 // Node is a manager, with short forms of its calls that fail the test on an error.
 type Node struct {
 	*manager.Manager
+	Kit *managertest.Node
 	// Config serves each Start. Its Plugins are replaced by the result of NewPlugin.
 	Config    manager.Config
 	NewPlugin func() volume.Plugin
@@ -36,25 +38,29 @@ type Node struct {
 	t testing.TB
 }
 
-// New starts a node, once each of the functions has adjusted it.
+// New starts a node, once each of the functions has adjusted it. Many of the project's
+// tests damage their node, so it is Clear that checks for leaks.
 func New(t testing.TB, adjust ...func(*Node)) *Node {
 	t.Helper()
-	dir := testenv.Dir(t)
+	testenv.RequireRoot(t)
 	testenv.RequireTools(t, "mkfs.ext4", "mkfs.xfs", "mkfs.btrfs")
 	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Minute)
-	n := &Node{
-		Config:    manager.Config{Root: filepath.Join(dir, "root"), BootID: rand.Text()},
-		NewPlugin: func() volume.Plugin { return loop.New(loop.Config{}) },
-		Dir:       dir, Ctx: ctx, t: t,
-	}
-	for _, f := range adjust {
-		f(n)
-	}
+	n := &Node{NewPlugin: func() volume.Plugin { return loop.New(loop.Config{}) }, Ctx: ctx, t: t}
+	n.Kit = managertest.NewNode(t, func(config *manager.Config) {
+		if n.Dir == "" {
+			n.Dir, n.Config = filepath.Dir(config.Root), *config
+			for _, f := range adjust {
+				f(n)
+			}
+		}
+		*config = n.Settings()
+	})
 	t.Cleanup(func() {
 		cancel()
 		n.Stop()
 	})
-	n.Start()
+	n.Kit.IgnoreLeaks()
+	n.Manager = n.Kit.Manager()
 	return n
 }
 
@@ -68,15 +74,17 @@ func (n *Node) Settings() manager.Config {
 // Start opens the manager, after closing the one that is open.
 func (n *Node) Start() {
 	n.t.Helper()
-	n.Stop()
-	m, err := manager.Open(n.Ctx, n.Settings())
-	Check(n.t, err)
-	n.Manager = m
+	if n.Manager != n.Kit.Manager() {
+		n.Stop()
+	}
+	n.Kit.Restart()
+	n.Manager = n.Kit.Manager()
 }
 
-// Stop closes the manager.
+// Stop closes the manager, also one that the test has put in its place.
 func (n *Node) Stop() {
 	n.t.Helper()
+	n.Kit.Stop()
 	if m := n.Manager; m != nil {
 		n.Manager = nil
 		Check(n.t, m.Close())
@@ -87,7 +95,7 @@ func (n *Node) Stop() {
 func (n *Node) PowerOff() {
 	n.t.Helper()
 	n.Stop()
-	n.DropAll()
+	n.Kit.PowerOff()
 	n.Config.BootID = rand.Text()
 }
 

@@ -3,12 +3,9 @@ package testenv
 import (
 	"os"
 	"path/filepath"
-	"slices"
-	"strings"
 	"testing"
 
-	"github.com/moby/sys/mountinfo"
-	"golang.org/x/sys/unix"
+	"github.com/berth-volumes/berth/util/mountns"
 )
 
 // Dir returns a scratch directory with a short path, for a test that mounts.
@@ -39,54 +36,20 @@ func Dir(t testing.TB) string {
 // as a reboot would.
 func Drop(t testing.TB, dir string) {
 	t.Helper()
-	// Devices first: once a backing file's mount is gone, so is its path.
-	for _, device := range Loops(t, dir) {
-		if fd, err := unix.Open(device, unix.O_RDONLY|unix.O_CLOEXEC, 0); err == nil {
-			// The open descriptor keeps the number from being reused meanwhile.
-			if isUnder(device, dir) {
-				_ = unix.IoctlSetInt(fd, unix.LOOP_CLR_FD, 0) // takes effect with the last user
-			}
-			_ = unix.Close(fd)
-		}
-	}
-	for _, path := range slices.Backward(Mounts(t, dir)) {
-		if unix.Unmount(path, 0) != nil {
-			_ = unix.Unmount(path, unix.MNT_DETACH) // Dir reports what remains
-		}
+	if err := mountns.Drop(dir); err != nil {
+		t.Fatal(err)
 	}
 }
 
 // Mounts lists the mount points at or under dir, oldest first.
 func Mounts(t testing.TB, dir string) []string {
 	t.Helper()
-	mounts, err := mountinfo.GetMounts(mountinfo.PrefixFilter(dir))
+	paths, err := mountns.Mounts(dir)
 	if err != nil {
 		t.Fatal(err)
-	}
-	var paths []string
-	for _, mount := range mounts {
-		paths = append(paths, mount.Mountpoint)
 	}
 	return paths
 }
 
 // Loops lists the loop devices whose backing file is under dir.
-func Loops(t testing.TB, dir string) []string {
-	t.Helper()
-	files, err := filepath.Glob("/sys/block/loop*/loop/backing_file")
-	if err != nil {
-		t.Fatal(err)
-	}
-	var devices []string
-	for _, file := range files {
-		if device := "/dev/" + strings.Split(file, "/")[3]; isUnder(device, dir) {
-			devices = append(devices, device)
-		}
-	}
-	return devices
-}
-
-func isUnder(device, dir string) bool {
-	backing, err := os.ReadFile(filepath.Join("/sys/block", filepath.Base(device), "loop/backing_file"))
-	return err == nil && strings.HasPrefix(string(backing), dir+"/")
-}
+func Loops(_ testing.TB, dir string) []string { return mountns.Loops(dir) }

@@ -98,10 +98,14 @@ func findQuery[I, Q, R any](p *Plugin, name string, method func(I, context.Conte
 		return nil
 	}
 	return func(ctx context.Context, request Q) (result R, err error) {
-		err = p.Work(ctx, name, func(ctx context.Context) (err error) {
-			result, err = method(ability, ctx, request)
-			return err
+		var own error
+		err = p.Work(ctx, name, func(ctx context.Context) error {
+			result, own = method(ability, ctx, request)
+			return own
 		})
+		if err != nil && own == nil { // an injected fault has lost the reply
+			return *new(R), err
+		}
 		return result, err
 	}
 }
@@ -152,7 +156,7 @@ func (p *Plugin) Work(ctx context.Context, method string, call func(context.Cont
 		})
 	}
 	done := p.observe.Begin(volume.EventPlugin, method, p.Name, t.volume)
-	err := p.guard(method, func() error { return call(ctx) })
+	err := p.guard(method, func() error { return p.observe.Take(ctx, method, t.volume, call) })
 	p.log.Debug("plugin call", "volume", t.volume, "plugin", p.Name, "call", method, "error", err)
 	return done(err)
 }

@@ -187,8 +187,6 @@ func (a *attempt) enter(ctx context.Context, leftover error) error {
 		a.Replaced, leftover = true, a.unbindEnded(ctx)
 		if err := n.Checkpoint(ctx, "released"); err != nil {
 			return err
-		} else if claim.Target { // its missing parents may be more now
-			_, claim.Made, _ = mountpoint.Resolve(claim.Path)
 		}
 		return a.enter(ctx, leftover)
 	case have != nil:
@@ -196,6 +194,9 @@ func (a *attempt) enter(ctx context.Context, leftover error) error {
 	default:
 		if err := cmp.Or(a.checkNeighbours(ctx), a.checkPath(ctx)); err != nil {
 			return err
+		}
+		if claim.Target && (claim.Made == "" || a.Replaced) { // the path may have gone with another claim
+			_, claim.Made, _ = mountpoint.Resolve(claim.Path)
 		}
 		if !n.Claimed() {
 			if err := a.shapeVolume(ctx); err != nil {

@@ -11,18 +11,49 @@ import (
 	"github.com/berth-volumes/berth/pkg/volume"
 )
 
-// Observer takes the manager's events.
-type Observer func(volume.Event)
+// Observer takes the manager's events, and stands around its steps.
+type Observer struct {
+	observe   func(volume.Event)
+	intercept Interceptor
+}
+
+// Interceptor runs in place of a step, which is a plugin's method or a commit, and
+// may take it. It is how package managertest injects faults.
+type Interceptor func(ctx context.Context, step, subject string, take func(context.Context) error) error
+
+// CommitStep is the name of a commit among the steps.
+const CommitStep = "Commit"
+
+type interceptorKey struct{}
+
+// WithInterceptor returns the context in which to open a manager that has an interceptor.
+func WithInterceptor(ctx context.Context, intercept Interceptor) context.Context {
+	return context.WithValue(ctx, interceptorKey{}, intercept)
+}
+
+// NewObserver returns an observer with the interceptor of ctx, if it has one.
+func NewObserver(ctx context.Context, observe func(volume.Event)) Observer {
+	intercept, _ := ctx.Value(interceptorKey{}).(Interceptor)
+	return Observer{observe, intercept}
+}
+
+// Take takes a step, or leaves that to the interceptor.
+func (o Observer) Take(ctx context.Context, step, subject string, take func(context.Context) error) error {
+	if o.intercept == nil {
+		return take(ctx)
+	}
+	return o.intercept(ctx, step, subject, take)
+}
 
 // Begin reports the start of some work, and returns the function that reports
 // its end and passes its error on.
 func (o Observer) Begin(kind volume.EventKind, name, plugin, subject string) func(error) error {
 	event := volume.Event{Kind: kind, Name: name, Plugin: plugin, Volume: subject}
-	o(event)
+	o.observe(event)
 	began := time.Now()
 	return func(err error) error {
 		event.Done, event.Duration, event.Err = true, time.Since(began), err
-		o(event)
+		o.observe(event)
 		return err
 	}
 }
@@ -37,11 +68,13 @@ type Table struct {
 // Save commits changes, as a checkpoint with the given name for the given volume.
 func (t *Table) Save(ctx context.Context, what, name string, changes ...kv.Change) error {
 	done := t.observe.Begin(volume.EventCheckpoint, what, "", name)
-	err := t.Commit(ctx, changes...)
-	if err == nil {
-		t.feed.publish(changes)
-	}
-	return done(err)
+	return done(t.observe.Take(ctx, CommitStep, name, func(ctx context.Context) error {
+		err := t.Commit(ctx, changes...)
+		if err == nil {
+			t.feed.publish(changes)
+		}
+		return err
+	}))
 }
 
 // Parts returns the distinct nth parts of the keys under a prefix, sorted.
