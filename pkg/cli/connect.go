@@ -5,10 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"os"
 	"os/signal"
 	"path/filepath"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -16,9 +18,12 @@ import (
 
 	"github.com/berth-volumes/berth/pkg/client"
 	"github.com/berth-volumes/berth/pkg/internal/advice"
+	"github.com/berth-volumes/berth/pkg/internal/filelock"
+	"github.com/berth-volumes/berth/pkg/internal/unixsock"
 	"github.com/berth-volumes/berth/pkg/internal/wire"
 	"github.com/berth-volumes/berth/pkg/manager"
 	"github.com/berth-volumes/berth/pkg/volume"
+	"github.com/berth-volumes/berth/util/sparse"
 )
 
 // service is what commands work on: a manager of their own, or an agent's.
@@ -47,12 +52,22 @@ type service interface {
 	ListPlugins(context.Context, manager.ListPluginsRequest) (manager.ListPluginsResult, error)
 	Health(context.Context, manager.HealthRequest) (manager.Health, error)
 	Recover(context.Context, manager.RecoverRequest) (manager.RecoverResult, error)
+	Rename(context.Context, manager.RenameRequest) (manager.Volume, error)
+	Undelete(context.Context, manager.UndeleteRequest) (manager.Volume, error)
+	Rollback(context.Context, manager.RollbackRequest) (manager.Volume, error)
+	Move(context.Context, manager.MoveRequest) (manager.Volume, error)
+	Export(context.Context, manager.ExportRequest) sparse.Image
+	CreateSnapshots(context.Context, manager.CreateSnapshotsRequest) (manager.ListSnapshotsResult, error)
+	Events(context.Context, manager.EventsRequest) iter.Seq2[manager.Event, error]
+	ListNodes(context.Context, manager.ListNodesRequest) (manager.ListNodesResult, error)
+	DetachAll(context.Context, manager.DetachAllRequest) (manager.DetachAllResult, error)
+	RemoveNode(context.Context, manager.RemoveNodeRequest) (manager.RemoveNodeResult, error)
 	Node() string
 	Close() error
 }
 
 // socketPath is where the root's agent listens.
-func (a *app) socketPath() string { return filepath.Join(a.root, "berth.sock") }
+func (a *app) socketPath() string { return filepath.Join(a.root, wire.Socket) }
 
 // call makes one request, and words the remedies in its result as commands. If
 // watched names a volume, a terminal shows its progress.
@@ -81,6 +96,7 @@ func (a *app) useFor(ctx context.Context, name string, work func(context.Context
 			a.warn("warning: %s", advice.About(name, text))
 		}
 	}()
+	ctx = manager.WithCaller(ctx, "cli", unixsock.User(os.Getuid(), os.Getpid()))
 	return a.bounded(volume.WithWarnings(ctx, warnings.Add), func(ctx context.Context) error {
 		s, err := a.awaitTurn(ctx)
 		if err != nil {
@@ -123,10 +139,14 @@ func reword(err, jargon error, plain string) error {
 	return errors.New(text)
 }
 
+// silentWait is how long a command waits for the root before it says so.
+const silentWait = 2 * time.Second
+
 // awaitTurn connects once the root is free or has an agent.
 func (a *app) awaitTurn(ctx context.Context) (service, error) {
-	line := a.statusLine()
-	defer line.clear()
+	start := a.clock.Now()
+	holder := func() string { return cmp.Or(filelock.Holder(filepath.Join(a.root, "lock")), "another process") }
+	announce := sync.OnceFunc(func() { a.warn("waiting for %s, which has %s and serves no API there", holder(), a.root) })
 	pauses := &backoff.ExponentialBackOff{InitialInterval: 2 * time.Millisecond, Multiplier: 2, MaxInterval: 50 * time.Millisecond, RandomizationFactor: 0.5}
 	busy := false
 	s, err := backoff.Retry(ctx, func() (service, error) {
@@ -134,11 +154,13 @@ func (a *app) awaitTurn(ctx context.Context) (service, error) {
 		if busy = errors.Is(err, volume.ErrInUse); !busy {
 			return s, backoff.Permanent(err)
 		}
-		line.show("waiting for another berth command")
+		if a.clock.Since(start) >= silentWait {
+			announce()
+		}
 		return nil, err
 	}, backoff.WithBackOff(pauses), backoff.WithMaxElapsedTime(0))
 	if busy {
-		return nil, fmt.Errorf("%w while another process had %s: try again, or run 'berth agent' so that commands need not take turns", ctx.Err(), a.root)
+		return nil, fmt.Errorf("%w while %s had %s: try again, or run 'berth agent' so that commands need not take turns", ctx.Err(), holder(), a.root)
 	}
 	return s, err
 }

@@ -18,18 +18,26 @@ import (
 
 func (a *app) createCommand() *cobra.Command {
 	var req manager.ProvisionRequest
+	var file string
 	cmd := &cobra.Command{
 		Use:   "create NAME",
 		Short: "Make a volume",
 		Long:  "Make a volume. It is formatted at its first mount. The same request again succeeds,\nand changes nothing: a clone or a restored snapshot is not copied again.",
 		Example: `  berth create db --size 1Gi
   berth create logs --class fast --fs xfs
-  berth create db-copy --clone db`,
+  berth create db-copy --clone db
+  berth create db --from-file db.img`,
 		Args:              operands,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			req.Name = args[0]
-			v, err := call(cmd.Context(), a, req.Name, service.Provision, req)
+			var v manager.Volume
+			var err error
+			if req.Name = args[0]; file != "" {
+				v, err = a.createFromFile(cmd.Context(), req, file)
+			} else {
+				v, err = call(cmd.Context(), a, req.Name, service.Provision, req)
+			}
+			a.warnOfKeptPolicy(cmd, req.Policy, v)
 			switch source := cmp.Or(req.Clone, req.FromSnapshot); {
 			case err != nil:
 				return err
@@ -42,7 +50,22 @@ func (a *app) createCommand() *cobra.Command {
 		},
 	}
 	optionFlags(cmd.Flags(), &req, func(options.Option) bool { return true })
+	cmd.Flags().StringVar(&file, "from-file", "", "start with the contents of the raw disk image `FILE`, or of standard input for -")
 	return cmd
+}
+
+// warnOfKeptPolicy names each flag that turned off what the volume's class turns on.
+func (a *app) warnOfKeptPolicy(cmd *cobra.Command, asked manager.Policy, v manager.Volume) {
+	for _, option := range options.All {
+		if option.Policy && cmd.Flags().Changed(option.Name) && policyValue(option, asked) == "" && policyValue(option, v.Policy) != "" {
+			a.warn("warning: a new volume keeps its class's %s: to turn that off, give --%s to `berth update %s`", option.Key, option.Name, v.Name)
+		}
+	}
+}
+
+// policyValue is empty for a part of a policy that is off.
+func policyValue(option options.Option, policy manager.Policy) string {
+	return optional(option.Values(manager.ProvisionRequest{Options: manager.Options{Policy: policy}}))
 }
 
 func (a *app) importCommand() *cobra.Command {
@@ -61,6 +84,7 @@ func (a *app) importCommand() *cobra.Command {
 				return wrongCall("--handle is required: 'berth discover' lists the handles that backends have")
 			}
 			v, err := call(cmd.Context(), a, req.Name, service.Import, req)
+			a.warnOfKeptPolicy(cmd, req.Policy, v)
 			switch {
 			case err != nil:
 				return err

@@ -31,6 +31,8 @@ func (a *app) reportDeleted(res manager.DeleteResult, kind, name string) error {
 	switch {
 	case !res.Existed:
 		return a.report(res, "there is no %s %s", kind, name)
+	case !res.KeptUntil.IsZero():
+		return a.report(res, "deleted %s; `berth undelete %[1]s` brings it back until %[2]s", name, timeCell(res.KeptUntil))
 	case res.Kept:
 		return a.report(res, "forgot %s; its plugin cannot delete, so the backend keeps %s", name, res.Handle)
 	}

@@ -80,10 +80,13 @@ func (a *app) print(result any, tables ...table) error {
 	return err
 }
 
-func (a *app) printJSON(result any) error {
+func (a *app) printJSON(result any) error { return a.writeJSON(result, "  ") }
+
+// writeJSON writes one line if indent is empty.
+func (a *app) writeJSON(result any, indent string) error {
 	var text, safe bytes.Buffer
 	encoder := json.NewEncoder(&text)
-	encoder.SetIndent("", "  ")
+	encoder.SetIndent("", indent)
 	encoder.SetEscapeHTML(false)
 	if err := encoder.Encode(result); err != nil {
 		return err

@@ -53,6 +53,18 @@ func (l *statusLine) clear() {
 
 // showProgress follows a volume's step on a terminal, until stop is called.
 func (a *app) showProgress(ctx context.Context, s service, name string) (stop func()) {
+	return a.showStatus(ctx, func(ctx context.Context) string {
+		if name != "" {
+			if v, err := s.Get(ctx, manager.GetRequest{Volume: name}); err == nil && v.Step != nil {
+				return name + ": " + describeStep(*v.Step)
+			}
+		}
+		return "working"
+	})
+}
+
+// showStatus keeps a terminal's status line up to date, until stop is called.
+func (a *app) showStatus(ctx context.Context, status func(context.Context) string) (stop func()) {
 	line := a.statusLine()
 	if line.terminal == nil {
 		return func() {}
@@ -70,13 +82,7 @@ func (a *app) showProgress(ctx context.Context, s service, name string) (stop fu
 				return
 			case <-ticker.C():
 			}
-			text := "working"
-			if name != "" {
-				if v, err := s.Get(ctx, manager.GetRequest{Volume: name}); err == nil && v.Step != nil {
-					text = name + ": " + describeStep(*v.Step)
-				}
-			}
-			line.show(text)
+			line.show(status(ctx))
 		}
 	}()
 	return func() {

@@ -26,6 +26,8 @@ func wordRemedies(result any) {
 		}
 	case *manager.ReleaseResult:
 		wordProblems(r.Releasing)
+	case *manager.DetachAllResult:
+		wordProblems(r.Failed)
 	case *manager.DiscoverResult:
 		wordProblems(r.Failed)
 	case *manager.RecoverResult:

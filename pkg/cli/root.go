@@ -79,11 +79,12 @@ func (a *app) rootCommand() *cobra.Command {
 		}
 	}
 	add("Volumes", a.createCommand(), a.importCommand(), a.listCommand(), a.showCommand(), a.expandCommand(),
-		a.updateCommand(), a.snapshotCommand(), a.deleteCommand(), a.forgetCommand())
+		a.updateCommand(), a.renameCommand(), a.snapshotCommand(), a.rollbackCommand(), a.moveCommand(), a.exportCommand(),
+		a.deleteCommand(), a.undeleteCommand(), a.forgetCommand())
 	add("Workloads", a.mountCommand(), a.unmountCommand(), a.runCommand())
 	add("Backends", a.pluginsCommand(), a.capacityCommand(), a.discoverCommand())
 	add("Rescue", a.doctorCommand(), a.recoverCommand(), a.cancelCommand(), a.repairCommand(), a.wipeCommand())
-	add("Nodes", a.agentCommand(), a.drainCommand(), a.detachCommand(), a.clusterCommand())
+	add("Nodes", a.agentCommand(), a.nodesCommand(), a.eventsCommand(), a.drainCommand(), a.detachCommand(), a.clusterCommand())
 	root.AddCommand(a.versionCommand())
 	a.addCompletionCommand(root)
 	return root

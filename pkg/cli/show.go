@@ -3,12 +3,15 @@ package cli
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"strconv"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/spf13/cobra"
 
+	"github.com/berth-volumes/berth/pkg/internal/options"
 	"github.com/berth-volumes/berth/pkg/manager"
 	"github.com/berth-volumes/berth/pkg/volume"
 	"github.com/berth-volumes/berth/util/bytesize"
@@ -22,6 +25,7 @@ func (a *app) listCommand() *cobra.Command {
 		Aliases: []string{"list"},
 		Short:   "List volumes",
 		Example: `  berth ls
+  berth ls --label app=shop --usage
   berth ls --plugin ceph -o json`,
 		Args: operands,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -29,23 +33,63 @@ func (a *app) listCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			var names table
-			t := table{{"NAME", "PLUGIN", "SIZE", "FS", "STATE", "NODES", "WORKLOADS"}}
-			for _, v := range res.Volumes {
-				names.add(v.Name)
-				t.add(v.Name, v.Plugin, sizeCell(v.Size), fsCell(v), string(v.State),
-					setCell(v.Nodes, func(h manager.Hold) string { return h.Node }),
-					setCell(v.Claims, func(c manager.Claim) string { return c.Workload }))
-			}
+			t := volumesTable(res.Volumes, req)
 			if quiet {
-				t = names
+				t = nil
+				for _, v := range res.Volumes {
+					t.add(v.Name)
+				}
 			}
 			return a.print(res.Volumes, t)
 		},
 	}
 	cmd.Flags().StringVar(&req.Plugin, "plugin", "", "list only the volumes of `PLUGIN`")
+	pairsFlag(cmd.Flags(), &req.Labels, "label", "list only the volumes with `KEY=VALUE` (repeatable)")
+	cmd.Flags().BoolVar(&req.Stats, "usage", false, "add how full each volume is that is mounted on this node")
+	cmd.Flags().BoolVar(&req.Deleted, "deleted", false, "list the deleted volumes that are still kept")
 	cmd.Flags().BoolVarP(&quiet, "quiet", "q", false, "print only names")
 	return cmd
+}
+
+func volumesTable(volumes []manager.Volume, req manager.ListRequest) table {
+	if req.Deleted {
+		t := table{{"NAME", "WAS", "PLUGIN", "SIZE", "KEPT UNTIL"}}
+		for _, v := range volumes {
+			t.add(v.Name, v.DeletedName, v.Plugin, sizeCell(v.Size), timeCell(v.KeptUntil))
+		}
+		return t
+	}
+	t := table{{"NAME", "PLUGIN", "SIZE", "FS", "STATE", "NODES", "WORKLOADS"}}
+	if req.Stats {
+		t[0] = append(t[0], "USED", "FREE", "USE%")
+	}
+	for _, v := range volumes {
+		row := []string{v.Name, v.Plugin, sizeCell(v.Size), fsCell(v), string(v.State),
+			setCell(v.Nodes, func(h manager.Hold) string { return h.Node + when(h.Silent, "(silent)") }),
+			setCell(v.Claims, func(c manager.Claim) string { return c.Workload })}
+		if req.Stats {
+			row = append(row, usageCells(v)...)
+		}
+		t.add(row...)
+	}
+	return t
+}
+
+// usageCells counts as df does: the share is of what a workload can use, rounded up.
+func usageCells(v manager.Volume) []string {
+	if v.Stats == nil || v.Block || v.Stats.Bytes.Used+v.Stats.Bytes.Available <= 0 {
+		return make([]string, 3)
+	}
+	u := v.Stats.Bytes
+	return []string{bytesize.Format(u.Used), bytesize.Format(u.Available), fmt.Sprint(math.Ceil(100*float64(u.Used)/float64(u.Used+u.Available)), "%")}
+}
+
+// when returns the text, or none.
+func when(condition bool, text string) string {
+	if condition {
+		return text
+	}
+	return ""
 }
 
 func (a *app) showCommand() *cobra.Command {
@@ -53,12 +97,12 @@ func (a *app) showCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:               "show NAME",
 		Aliases:           []string{"inspect"},
-		Short:             "Show a volume's state, usage, health, claims and holders",
+		Short:             "Show a volume's settings, state, usage, health, claims and holders",
 		Example:           "  berth show db",
 		Args:              operands,
 		ValidArgsFunction: a.completeVolume,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			v, err := call(cmd.Context(), a, "", service.Get, manager.GetRequest{Volume: args[0], Stats: !quick, CheckBackend: !quick})
+			v, err := call(cmd.Context(), a, "", service.Get, manager.GetRequest{Volume: args[0], Stats: !quick, CheckBackend: !quick, Snapshots: true})
 			if err != nil {
 				return err
 			}
@@ -111,18 +155,35 @@ func fieldsTable(v manager.Volume, now time.Time) (t table) {
 	field("Plugin", v.Plugin)
 	field("Class", v.Class)
 	field("Handle", v.Handle)
-	field("Size", sizeCell(v.Size))
+	field("Size", strings.TrimSpace(sizeCell(v.Size)+when(v.SizeNotEnforced, " (not enforced)")))
 	field("Growing to", sizeCell(v.PendingSize))
 	field("Filesystem", fsCell(v))
 	field("Access", string(v.Access))
 	field("Owned", map[bool]string{true: "yes", false: "no"}[v.Owned])
-	field("Parameters", pairsCell(v.Parameters))
+	field("Scratch", when(v.Scratch, "destroyed after its last claim"))
+	field("Ephemeral", when(v.Ephemeral, "its contents last only while it is mounted"))
+	field("Was", v.DeletedName)
+	field("Kept until", timeCell(v.KeptUntil))
+	field("Mount options", when(v.MountOptionCount > 0, fmt.Sprint(v.MountOptionCount, ", which Berth never prints")))
+	settings := manager.ProvisionRequest{Options: manager.Options{
+		Spec:    volume.Spec{Parameters: v.Parameters, MkfsOptions: v.MkfsOptions, Secrets: v.Secrets},
+		SubPath: v.SubPath, Owner: v.Owner, Mode: v.Mode, Labels: v.Labels, Policy: v.Policy,
+	}}
+	for _, option := range options.All {
+		separator := ","
+		if option.Kind == options.Words {
+			separator = " "
+		}
+		field(title(option.Key), strings.Join(option.Values(settings), separator))
+	}
 	field("Context", pairsCell(v.Context))
 	field("Topology", setCell(v.Topology, func(t volume.Topology) string { return "{" + pairsCell(t) + "}" }))
 	field("Made from", cmp.Or(v.FromSnapshot, v.Clone))
 	field("Created", timeCell(v.Created))
 	field("Local to", v.LocalTo)
-	field("Nodes", setCell(v.Nodes, func(h manager.Hold) string { return fmt.Sprintf("%s (epoch %d)", h.Node, h.Epoch) }))
+	field("Nodes", setCell(v.Nodes, func(h manager.Hold) string {
+		return fmt.Sprintf("%s (epoch %d%s)", h.Node, h.Epoch, when(h.Silent, ", silent"))
+	}))
 	field("Device", v.Device)
 	field("Global path", v.GlobalPath)
 	if s := v.Stats; s != nil {
@@ -146,8 +207,26 @@ func fieldsTable(v manager.Volume, now time.Time) (t table) {
 	return t
 }
 
+// title turns a class's key, such as keepDeleted, into "Keep deleted".
+func title(key string) string {
+	var words strings.Builder
+	for i, r := range key {
+		switch {
+		case i == 0:
+			r = unicode.ToUpper(r)
+		case r == '.':
+			r = ' '
+		case unicode.IsUpper(r):
+			words.WriteByte(' ')
+			r = unicode.ToLower(r)
+		}
+		words.WriteRune(r)
+	}
+	return words.String()
+}
+
 func describeOperation(op manager.Operation) (field, value string) {
-	value = strings.TrimSuffix(op.Name+": "+op.Error, ": ")
+	value = strings.TrimSuffix(op.Name+when(op.Snapshot != "", " "+op.Snapshot)+": "+op.Error, ": ")
 	if op.Stalled {
 		return "Stalled", value
 	}
@@ -169,19 +248,22 @@ func timeCell(t time.Time) string {
 }
 
 func claimOptions(c manager.Claim) string {
-	options := []string{"rw"}
+	words := []string{"rw"}
 	if c.ReadOnly {
-		options[0] = "ro"
+		words[0] = "ro"
 	}
 	add := func(set bool, format string, args ...any) {
 		if set {
-			options = append(options, fmt.Sprintf(format, args...))
+			words = append(words, fmt.Sprintf(format, args...))
 		}
 	}
+	add(c.NoExec, "noexec")
+	add(c.NoSuid, "nosuid")
+	add(c.NoDev, "nodev")
 	add(c.SubPath != "", "sub-path=%s", c.SubPath)
 	add(c.Until != manager.UntilReleased, "until=%s", c.Until)
 	add(c.PID != 0, "pid=%d", c.PID)
 	add(len(c.Labels) > 0, "labels={%s}", pairsCell(c.Labels))
 	add(c.Releasing, "releasing")
-	return strings.Join(options, ",")
+	return strings.Join(words, ",")
 }

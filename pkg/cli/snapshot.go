@@ -1,6 +1,10 @@
 package cli
 
 import (
+	"context"
+	"fmt"
+	"strings"
+
 	"github.com/spf13/cobra"
 
 	"github.com/berth-volumes/berth/pkg/manager"
@@ -17,27 +21,47 @@ func (a *app) snapshotCommand() *cobra.Command {
 func (a *app) snapshotCreateCommand() *cobra.Command {
 	var req manager.CreateSnapshotRequest
 	cmd := &cobra.Command{
-		Use:               "create VOLUME NAME",
+		Use:               "create VOLUME[,VOLUME...] NAME",
 		Short:             "Take a snapshot, freezing a mounted filesystem meanwhile",
-		Long:              "Take a snapshot, freezing a mounted filesystem meanwhile. The same request again\nsucceeds, and keeps the earlier snapshot: give each new one a new name.",
-		Example:           "  berth snapshot create db monday",
+		Long:              "Take a snapshot, freezing a mounted filesystem meanwhile. The same request again\nsucceeds, and keeps the earlier snapshot: give each new one a new name.\nSeveral volumes are cut at one instant, all or none, as NAME.VOLUME.",
+		Example:           "  berth snapshot create db monday\n  berth snapshot create db,wal tuesday",
 		Args:              operands,
 		ValidArgsFunction: a.completeVolume,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			req.Volume, req.Name = args[0], args[1]
-			s, err := call(cmd.Context(), a, req.Volume, service.CreateSnapshot, req)
-			switch {
-			case err != nil:
-				return err
-			case s.Existed:
-				return a.report(s, "snapshot %s of %s %s: no new one was taken", s.Name, s.Volume, alreadyExists(s.Created))
+			if req.Volume, req.Name = args[0], args[1]; strings.Contains(req.Volume, ",") {
+				return a.snapshotSeveral(cmd.Context(), manager.CreateSnapshotsRequest{
+					Volumes: strings.Split(req.Volume, ","), Name: req.Name, Parameters: req.Parameters, NoFreeze: req.NoFreeze,
+				})
 			}
-			return a.report(s, "created snapshot %s of %s", s.Name, s.Volume)
+			s, err := call(cmd.Context(), a, req.Volume, service.CreateSnapshot, req)
+			if err != nil {
+				return err
+			}
+			return a.report(s, "%s", snapshotTaken(s))
 		},
 	}
 	pairsFlag(cmd.Flags(), &req.Parameters, "param", "pass `KEY=VALUE` to the plugin (repeatable)")
 	cmd.Flags().BoolVar(&req.NoFreeze, "no-freeze", false, "only flush the filesystem, for a backend that freezes it itself")
 	return cmd
+}
+
+func (a *app) snapshotSeveral(ctx context.Context, req manager.CreateSnapshotsRequest) error {
+	res, err := call(ctx, a, req.Volumes[0], service.CreateSnapshots, req)
+	if err != nil {
+		return err
+	}
+	var t table
+	for _, s := range res.Snapshots {
+		t.add(snapshotTaken(s))
+	}
+	return a.print(res.Snapshots, t)
+}
+
+func snapshotTaken(s manager.Snapshot) string {
+	if s.Existed {
+		return fmt.Sprintf("snapshot %s of %s %s: no new one was taken", s.Name, s.Volume, alreadyExists(s.Created))
+	}
+	return fmt.Sprintf("created snapshot %s of %s", s.Name, s.Volume)
 }
 
 func (a *app) snapshotListCommand() *cobra.Command {

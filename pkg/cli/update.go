@@ -9,7 +9,9 @@ import (
 	"reflect"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
+	"github.com/berth-volumes/berth/pkg/internal/options"
 	"github.com/berth-volumes/berth/pkg/internal/secretref"
 	"github.com/berth-volumes/berth/pkg/manager"
 	"github.com/berth-volumes/berth/pkg/volume"
@@ -17,26 +19,35 @@ import (
 
 // changes are the flags of update.
 type changes struct {
-	given                           manager.ProvisionRequest
-	context                         map[string]string
-	clearMountOptions, clearSecrets bool
+	given                                                        manager.ProvisionRequest
+	context                                                      map[string]string
+	clearMountOptions, clearSecrets, clearSubPath, clearSchedule bool
+	// policy has the flags that were given for parts of the policy.
+	policy []*optionFlag
 }
 
 func (a *app) updateCommand() *cobra.Command {
 	var c changes
 	cmd := &cobra.Command{
 		Use:   "update NAME",
-		Short: "Change the settings of a volume that is not in use",
-		Long: `Change the settings of a volume that is not in use, from its next mount on. The mount
-options given replace all that it had. Other secrets and other keys of the context stay.`,
+		Short: "Change a volume's settings",
+		Long: `Change a volume's settings. Labels and the policy count at once, and the others from its
+next mount on. The mount options given replace all that it had. Other secrets, labels and
+keys of the context stay.`,
 		Example: `  berth update db --mount-option noatime --mount-option discard
   berth update share --context server=10.0.0.9 --secret stage=nas-login
+  berth update db --protect --label tier=gold --snapshot-every 1h --snapshot-keep 24
   berth update db --clear mount-options`,
 		Args:              operands,
 		ValidArgsFunction: a.completeVolume,
 		RunE: func(cmd *cobra.Command, args []string) error {
+			cmd.Flags().Visit(func(flag *pflag.Flag) {
+				if given, ok := flag.Value.(*optionFlag); ok && given.option.Policy {
+					c.policy = append(c.policy, given)
+				}
+			})
 			if reflect.ValueOf(c).IsZero() {
-				return wrongCall("there is nothing to change: give --mount-option, --secret, --context, --access or --clear")
+				return wrongCall("there is nothing to change: 'berth update --help' lists the settings")
 			}
 			v, err := call(cmd.Context(), a, args[0], c.apply, args[0])
 			switch {
@@ -44,25 +55,55 @@ options given replace all that it had. Other secrets and other keys of the conte
 				return err
 			case v.Unchanged:
 				return a.report(v, "%s already has those settings: nothing changed", v.Name)
+			case c.countAtOnce():
+				return a.report(v, "updated %s; the change has taken effect", v.Name)
 			}
 			return a.report(v, "updated %s; the change takes effect at its next mount", v.Name)
 		},
 	}
 	flags := cmd.Flags()
-	optionFlags(flags, &c.given, named("mount-option", "secret", "access"))
+	optionFlags(flags, &c.given, named("label", "sub-path", "owner", "mode", "mount-option", "secret", "access"))
+	optionFlags(flags, &c.given, func(option options.Option) bool { return option.Policy })
+	flags.Lookup("label").Usage = "set the label `KEY=VALUE`, or with KEY= remove it (repeatable)"
 	pairsFlag(flags, &c.context, "context", "set `KEY=VALUE` in a CSI volume's context, or with KEY= remove the key (repeatable)")
-	flags.Func("clear", "first drop all of `WHAT`: mount-options or secrets (repeatable)", func(text string) error {
+	flags.Func("clear", "first drop all of `WHAT`: mount-options, secrets, sub-path or snapshot-schedule (repeatable)", func(text string) error {
 		switch text {
 		case "mount-options":
 			c.clearMountOptions = true
 		case "secrets":
 			c.clearSecrets = true
+		case "sub-path":
+			c.clearSubPath = true
+		case "snapshot-schedule":
+			c.clearSchedule = true
 		default:
-			return fmt.Errorf("%.40q cannot be cleared: use mount-options or secrets", text)
+			return fmt.Errorf("%.40q cannot be cleared: use mount-options, secrets, sub-path or snapshot-schedule", text)
 		}
 		return nil
 	})
 	return cmd
+}
+
+// countAtOnce reports whether only labels and the policy change.
+func (c *changes) countAtOnce() bool {
+	rest := *c
+	rest.given.Labels, rest.given.Policy, rest.policy, rest.clearSchedule = nil, manager.Policy{}, nil, false
+	return reflect.ValueOf(rest).IsZero()
+}
+
+// newPolicy returns the policy with the flags' changes, or nil if there are none.
+func (c *changes) newPolicy(old manager.Policy) *manager.Policy {
+	if c.policy == nil && !c.clearSchedule {
+		return nil
+	}
+	now := manager.ProvisionRequest{Options: manager.Options{Policy: old}}
+	if c.clearSchedule {
+		now.SnapshotEvery, now.SnapshotKeep = 0, 0
+	}
+	for _, flag := range c.policy {
+		_ = flag.option.SetArgument(&now, flag.text) // it has been read once
+	}
+	return &now.Policy
 }
 
 // apply reads the volume first, as a request replaces the whole of a setting.
@@ -71,7 +112,10 @@ func (c *changes) apply(s service, ctx context.Context, name string) (manager.Vo
 	if err != nil {
 		return v, err
 	}
-	req := manager.UpdateRequest{Volume: name, Access: c.given.Access}
+	req := manager.UpdateRequest{Volume: name, Access: c.given.Access, Owner: c.given.Owner, Mode: c.given.Mode, Labels: c.given.Labels, Policy: c.newPolicy(v.Policy)}
+	if c.clearSubPath || c.given.SubPath != "" {
+		req.SubPath = &c.given.SubPath
+	}
 	if c.clearMountOptions || c.given.MountOptions != nil {
 		req.MountOptions = new(append([]string{}, c.given.MountOptions...)) // nil would travel as null, which changes nothing
 	}

@@ -164,6 +164,10 @@ func TestClientCertificate(t *testing.T) {
 	if got := [3]int{get(t, connected, url+"/healthz", ""), get(t, with(stranger), url+"/healthz", ""), get(t, with(tls.Certificate{}), url+"/healthz", "")}; got != [3]int{http.StatusOK, 0, 0} {
 		t.Errorf("the right, a wrong and no certificate gave %v", got)
 	}
+	reply, err := (&http.Client{Transport: connected}).Post(url+"/api/v1/Delete", "", strings.NewReader(`{"volume": "db"}`))
+	berthcmd.Check(t, err)
+	berthcmd.Check(t, reply.Body.Close())
+	berthcmd.WantText(t, n.Run("events", "db"), "certificate friend")
 	successor := certify(t, n, "friend")
 	agent.Reload()
 	if old, fresh := get(t, connected, url+"/healthz", ""), get(t, with(successor), url+"/healthz", ""); old == http.StatusOK || fresh != http.StatusOK {

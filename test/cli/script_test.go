@@ -107,7 +107,7 @@ func (s *script) loopsCommand(ts *testscript.TestScript, _ bool, args []string) 
 }
 
 // varying matches what two runs need not share: ids, times, devices, processes and padding.
-var varying = regexp.MustCompile(`[0-9a-f]{8}-[0-9a-f-]{27}|\d{4}-\d\d-\d\dT[\d:.+Z-]+|loop\d+|run-\d+-[\w.]+|pid[ =]\d+|  +`)
+var varying = regexp.MustCompile(`[0-9a-f]{8}-[0-9a-f-]{27}|\d{4}-\d\d-\d\dT[\d:.+Z-]+|deleted-\w+|loop\d+|run-\d+-[\w.]+|pid[ =]\d+|  +`)
 
 func (s *script) run(ts *testscript.TestScript, want int, args []string) *process {
 	p := s.command(args...)

@@ -1,15 +1,23 @@
 package cli_test
 
 import (
+	"bufio"
+	"bytes"
+	"context"
+	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/berth-volumes/berth/pkg/manager"
+	"github.com/berth-volumes/berth/pkg/server/api"
 	"github.com/berth-volumes/berth/pkg/volume"
 	"github.com/berth-volumes/berth/plugins/loop"
+	"github.com/berth-volumes/berth/test/internal/berthcmd"
 	"github.com/berth-volumes/berth/test/internal/testenv"
 )
 
@@ -64,6 +72,9 @@ func TestLockedRoot(t *testing.T) {
 	waiting := n.start(n.command("ls", "-q"))
 
 	n.refused(n.command("ls", "--timeout", "200ms"), "timed out after 200ms")
+	holder := fmt.Sprintf("process %d (", os.Getpid())
+	berthcmd.WantText(t, n.Try("ls", "--timeout", "3s").Stderr, "berth: waiting for "+holder, "timed out after 3s while "+holder)
+	n.refused(n.command("events", "--follow"), "needs an agent")
 	n.Run("doctor")
 	if got := n.Run("__complete", "mount", ""); strings.Contains(got, "db") {
 		t.Errorf("completion read a locked root: %q", got)
@@ -75,6 +86,64 @@ func TestLockedRoot(t *testing.T) {
 	if got := n.expect(0, waiting); got != "db" {
 		t.Errorf("the waiting command printed %q", got)
 	}
+}
+
+func TestCommandsWorkBesideAHostThatServes(t *testing.T) {
+	n := newNode(t)
+	m, err := manager.Open(t.Context(), manager.Config{Root: n.Root, Plugins: []volume.Plugin{loop.New(loop.Config{})}})
+	n.must(err)
+	defer m.Close()
+	ctx, stop := context.WithCancel(t.Context())
+	served := make(chan error)
+	go func() { served <- api.Serve(ctx, m) }()
+	n.Run("create", "db", "--size", "16Mi")
+
+	follower := n.Command("events", "db", "--follow", "-o", "json")
+	out, err := follower.StdoutPipe()
+	n.must(err)
+	n.must(follower.Start())
+	lines := bufio.NewScanner(out)
+	lines.Scan()
+	berthcmd.WantText(t, lines.Text(), `"action":"Provision","door":"api","caller":"uid 0`)
+	n.Run("delete", "db")
+	lines.Scan()
+	berthcmd.WantText(t, lines.Text(), `"action":"Delete"`)
+	n.must(follower.Process.Signal(os.Interrupt))
+	n.must(follower.Wait())
+	stop()
+	n.must(<-served)
+}
+
+// The server's limit on a request's time must not cut an image short, and a
+// sender that stalls must not keep its volume from being cancelled.
+func TestImageFromASlowPipe(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	defer n.StartAgent().Stop()
+	send := func(name string) (*process, io.WriteCloser) {
+		p := n.command("create", name, "--from-file", "-", "--size", "16Mi", "--block")
+		in, err := p.StdinPipe()
+		n.must(err)
+		n.start(p)
+		_, err = in.Write(bytes.Repeat([]byte{1}, 8<<20))
+		n.must(err)
+		return p, in
+	}
+	slow, in := send("slow")
+	late := time.After(11 * time.Second)
+	cancelled, _ := send("cancelled")
+	n.Run("cancel", "cancelled")
+	n.expect(1, cancelled)
+	for _, signal := range []os.Signal{os.Interrupt, os.Kill} {
+		p, _ := send("ended")
+		n.must(p.Process.Signal(signal))
+		_ = p.Wait()
+	}
+	<-late
+	n.must(in.Close())
+	n.expect(0, slow)
+	testenv.Eventually(t, "only the whole image is a volume", func() bool { return n.Run("ls", "-q") == "slow" })
+	n.expectIdle()
 }
 
 func TestWaitingUnmountLeavesTheRootFree(t *testing.T) {

@@ -43,6 +43,11 @@ var examples = []example{
 		before: "berth create db --size 16Mi; berth create backup --size 16Mi; berth run -v db:/mnt/db -- touch /mnt/db/kept",
 		after:  "berth run -v backup:/mnt/copy -- test -f /mnt/copy/kept",
 	},
+	{
+		page: "docs/cli.md", has: "--from-file db.img",
+		before: "berth create db --size 16Mi; berth run -v db:/mnt/db -- touch /mnt/db/kept",
+		after:  "berth run -v db-copy:/mnt/copy -- test -f /mnt/copy/kept",
+	},
 	{page: "docs/agent.md", has: "/healthz", agent: true, prints: "ok"},
 	{
 		page: "docs/api.md", has: "api Provision", agent: true,

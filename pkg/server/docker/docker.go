@@ -4,6 +4,7 @@ package docker
 
 import (
 	"context"
+	"fmt"
 	"net/http"
 
 	"github.com/moby/locker"
@@ -107,5 +108,9 @@ func (all routes) serve(w http.ResponseWriter, r *http.Request) (reply, error) {
 	if err := httpio.Decode(w, r, &body); err != nil {
 		return reply{}, err
 	}
-	return serve(r.Context(), body)
+	caller := httpio.Caller(r)
+	if body.ID != "" { // which is all that an engine tells of a container
+		caller = fmt.Sprintf("container mount %.12s", body.ID)
+	}
+	return serve(manager.WithCaller(r.Context(), "docker", caller), body)
 }

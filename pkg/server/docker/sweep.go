@@ -53,7 +53,7 @@ type sweeper struct {
 // there are claims to watch and the manager is open.
 func (s *sweeper) start() {
 	if s.scheduled.CompareAndSwap(false, true) {
-		go s.sweep(context.Background())
+		go s.sweep(manager.WithCaller(context.Background(), "docker", "sweeper"))
 	}
 }
 

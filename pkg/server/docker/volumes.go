@@ -100,7 +100,7 @@ func (d *driver) list(ctx context.Context, _ request) (reply, error) {
 	all, err := d.m.List(ctx, manager.ListRequest{})
 	volumes := []volumeInfo{}
 	for _, v := range all.Volumes {
-		if !v.Inline {
+		if !v.Inline && !v.Scratch {
 			volumes = append(volumes, d.describe(v))
 		}
 	}

@@ -77,7 +77,7 @@ func (route methods) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		fail(w, httpio.WrongMethod(w, r, slices.Sorted(maps.Keys(route))...))
 	} else if err := checkNamespace(r.URL.Query().Get("namespace")); err != nil {
 		fail(w, err)
-	} else if err := serve(w, r); err != nil {
+	} else if err := serve(w, r.WithContext(manager.WithCaller(r.Context(), "nomad", httpio.Caller(r)))); err != nil {
 		fail(w, err)
 	}
 }

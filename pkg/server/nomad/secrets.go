@@ -159,13 +159,14 @@ func (s *server) inUse(ctx context.Context, ref string) (bool, error) {
 		}
 		return state == manager.StateDamaged
 	}
-	volumes, err := s.m.List(ctx, manager.ListRequest{})
-	if err != nil {
-		return false, err
+	for _, deleted := range []bool{false, true} { // one that is kept needs its secret to be destroyed
+		volumes, err := s.m.List(ctx, manager.ListRequest{Deleted: deleted})
+		if err != nil || slices.ContainsFunc(volumes.Volumes, func(v manager.Volume) bool { return needs(v.State, v.Secrets) }) {
+			return err == nil, err
+		}
 	}
 	snapshots, err := s.m.ListSnapshots(ctx, manager.ListSnapshotsRequest{})
-	return slices.ContainsFunc(volumes.Volumes, func(v manager.Volume) bool { return needs(v.State, v.Secrets) }) ||
-		slices.ContainsFunc(snapshots.Snapshots, func(s manager.Snapshot) bool { return needs(s.State, s.Secrets) }), err
+	return slices.ContainsFunc(snapshots.Snapshots, func(s manager.Snapshot) bool { return needs(s.State, s.Secrets) }), err
 }
 
 func (s *server) put(ref string, secret map[string]string) error {

@@ -113,7 +113,7 @@ func (s *server) delete(_ http.ResponseWriter, r *http.Request) (writeReply, err
 		return writeReply{}, err
 	}
 	return writeReply{}, s.remove(r.Context(), name, func() error {
-		_, err := s.m.Delete(r.Context(), manager.DeleteRequest{Volume: name})
+		_, err := s.m.Delete(r.Context(), manager.DeleteRequest{Volume: name, Reclaim: true})
 		return err
 	})
 }

@@ -26,6 +26,7 @@ var (
 	claimsDesc  = volumeDesc("claims", "The volume's claims on this node.")
 	healthyDesc = volumeDesc("healthy", "1 if the volume's mount on this node answers and is well.")
 	stalledDesc = volumeDesc("stalled", "1 if the volume has unfinished work that waits for a person.")
+	ageDesc     = volumeDesc("snapshot_age_seconds", "The age of the volume's newest snapshot, or its own if it has a schedule and none yet.")
 	bytesDescs  = usageDescs("bytes")
 	inodesDescs = usageDescs("inodes")
 )
@@ -91,6 +92,28 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	}
 	for labels, count := range states {
 		out <- gauge(volumesDesc, count, labels[:]...)
+	}
+	c.collectSnapshotAges(ctx, listed.Volumes, out)
+}
+
+func (c collector) collectSnapshotAges(ctx context.Context, volumes []manager.Volume, out chan<- prometheus.Metric) {
+	listed, err := c.manager.ListSnapshots(ctx, manager.ListSnapshotsRequest{})
+	if err != nil {
+		return // no answer leaves the series out
+	}
+	newest := map[string]time.Time{}
+	for _, s := range listed.Snapshots {
+		if s.State == manager.StateCreated && s.Created.After(newest[s.Volume]) {
+			newest[s.Volume] = s.Created
+		}
+	}
+	for _, v := range volumes {
+		// A snapshot from before the volume is of an earlier one of its name.
+		if at := newest[v.Name]; !at.IsZero() && !at.Before(v.Created) {
+			out <- gauge(ageDesc, int64(time.Since(at).Seconds()), v.Plugin, v.Name)
+		} else if v.SnapshotEvery > 0 {
+			out <- gauge(ageDesc, int64(time.Since(v.Created).Seconds()), v.Plugin, v.Name)
+		}
 	}
 }
 

@@ -57,6 +57,12 @@ classes:
     subPath: data
     owner: 70:50
     mode: 700
+    labels: {tier: gold, since: 2024}
+    protect: true
+    snapshots: {every: 1h, keep: 24}
+    keepDeleted: 72h
+    reclaim: Retain
+    failover: 60s
 defaultClass: fast
 serve: {docker: /run/docker/plugins/berth.sock}
 cluster: {etcd: {endpoints: ["https://10.0.0.5:2379"], caFile: ca.pem}}
@@ -78,7 +84,8 @@ func TestSample(t *testing.T) {
 				Parameters: map[string]string{"replicas": "3", "thin": "yes", "ratio": "1.10"},
 				Secrets:    volume.SecretRefs{Stage: "prod/key"},
 			},
-			SubPath: "data", Owner: &volume.Owner{UID: 70, GID: 50}, Mode: new(uint32(0o700)),
+			SubPath: "data", Owner: &volume.Owner{UID: 70, GID: 50}, Mode: new(uint32(0o700)), Labels: map[string]string{"tier": "gold", "since": "2024"},
+			Policy: manager.Policy{Protect: true, Retain: true, KeepDeleted: 72 * time.Hour, Failover: time.Minute, SnapshotEvery: time.Hour, SnapshotKeep: 24},
 		}}},
 		DefaultClass: "fast",
 		Serve:        agent.Serve{Docker: "/run/docker/plugins/berth.sock"},
@@ -108,6 +115,13 @@ func TestRefusals(t *testing.T) {
 	const plugin, class = "plugins:\n  a:\n    type: rbd\n    ", "classes:\n  c:\n    plugin: loop\n    "
 	for text, want := range map[string]string{
 		"node: a\nplugin: {}":              `line 2: unknown key "plugin": use classes, `,
+		class + "keepDeleted: 3d":          "line 4: classes.c.keepDeleted: write a duration in hours",
+		class + "failover: 60":             "classes.c.failover: write a duration",
+		class + "reclaim: recycle":         "retain or delete",
+		class + "snapshots: {every: 1h}":   "both every and keep",
+		class + "snapshots: {each: 1h}":    `classes.c.snapshots: unknown key "each": use every, keep`,
+		class + "snapshots: {keep: 1.5}":   "classes.c.snapshots.keep: write a whole number",
+		class + "snapshots: 1h":            "classes.c.snapshots: expected keys and values",
 		"node: a\nnode: b":                 "line 2: node: already set on line 1",
 		"node: a\n---\nnode: b":            "line 3: a second document",
 		"node:a":                           "line 1: expected keys and values",

@@ -46,6 +46,7 @@ type classConfig struct {
 	MkfsOptions  []string          `yaml:"mkfsOptions,flow,omitempty"`
 	Parameters   map[string]string `yaml:"parameters,omitempty"`
 	Secrets      classSecrets      `yaml:"secrets,omitempty"`
+	Reclaim      string            `yaml:"reclaim,omitempty"`
 
 	filesystem filesystem
 }
@@ -147,7 +148,7 @@ func (im *importer) convertClass(class storageClass, c *config, item *Item) erro
 		item.warn("its allowedTopologies are not used: a volume is made for the node that asks for it")
 	}
 	if strings.EqualFold(class.ReclaimPolicy, "Retain") {
-		item.warn("its reclaimPolicy Retain is not carried over: `berth delete`, and an engine's remove, destroy a volume made from it. `berth forget` keeps the data")
+		converted.Reclaim = "retain"
 	}
 
 	if len(im.candidates(driver)) > 0 {

@@ -237,11 +237,18 @@ func TestDefaultClass(t *testing.T) {
 
 func TestRetainIsNeverDroppedInSilence(t *testing.T) {
 	n := newNode(t)
-	wantOutcome(t, n.importText(class("name: a", "kubernetes.io/rbd", "reclaimPolicy: Retain")), "Retain is not carried over")
-	wantOutcome(t, n.importText(class("name: a", "kubernetes.io/rbd", "reclaimPolicy: Delete")), "[]")
+	for policy, want := range map[string]bool{"Retain": true, "Delete": false} {
+		report := n.importText(class("name: a", "kubernetes.io/rbd", "reclaimPolicy: "+policy))
+		if wantOutcome(t, report, "[]"); strings.Contains(report.Config, "reclaim: retain") != want {
+			t.Errorf("%s gave:\n%s", policy, report.Config)
+		}
+	}
 	n.DryRun = true
 	kept := pv("a", "rbd: {image: a}, persistentVolumeReclaimPolicy: Retain")
 	wantOutcome(t, n.importText(kept), "[]")
-	n.Own = true
+	n.Own, n.DryRun = true, false
 	wantOutcome(t, n.importText(kept), "with --own")
+	if v := n.volumes()[0]; !v.Retain {
+		t.Errorf("got %+v, want it retained", v)
+	}
 }

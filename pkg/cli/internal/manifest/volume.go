@@ -107,7 +107,8 @@ func (im *importer) translate(pv persistentVolume, p *plan) error {
 		p.item.warn(`its reclaim policy is %s, so Kubernetes destroys the data when the claim is deleted: first run kubectl patch pv %s -p '{"spec":{"persistentVolumeReclaimPolicy":"Retain"}}'`,
 			policy, pv.Metadata.Name)
 	} else if request.Own && strings.EqualFold(policy, "Retain") {
-		p.item.warn("its reclaim policy is Retain, but with --own a delete in Berth destroys the data")
+		request.Retain = true // nothing destroys a volume that is not owned
+		p.item.warn("its reclaim policy is Retain, so an engine's remove keeps it, but with --own `berth delete` destroys the data")
 	}
 	return nil
 }

@@ -1,0 +1,156 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"sync/atomic"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
+	"golang.org/x/term"
+
+	"github.com/berth-volumes/berth/pkg/manager"
+	"github.com/berth-volumes/berth/pkg/volume"
+	"github.com/berth-volumes/berth/util/bytesize"
+	"github.com/berth-volumes/berth/util/durable"
+	"github.com/berth-volumes/berth/util/sparse"
+)
+
+// exported is the result of export.
+type exported struct {
+	Volume string `json:"volume"`
+	File   string `json:"file"`
+	Size   int64  `json:"size"`
+}
+
+func (a *app) exportCommand() *cobra.Command {
+	var req manager.ExportRequest
+	cmd := &cobra.Command{
+		Use:   "export NAME FILE",
+		Short: "Write a volume to a raw disk image",
+		Long: `Write a volume, as of one instant, to a sparse raw disk image. FILE must be new, and
+appears only once it is whole. - is standard output.`,
+		Example: `  berth export db db.img
+  berth export db - --snapshot monday | zstd >db.img.zst`,
+		Args: operands,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			req.Volume = args[0]
+			res := exported{Volume: args[0], File: args[1]}
+			export := func(write func(sparse.Image) (int64, error)) error {
+				return a.useFor(cmd.Context(), req.Volume, func(ctx context.Context, s service) error {
+					v, _ := s.Get(ctx, manager.GetRequest{Volume: req.Volume}) // the export meets any failure too
+					image, stop := a.showCopy(req.Volume, s.Export(ctx, req), v.Size)
+					defer stop()
+					size, err := write(image)
+					res.Size = size
+					return err
+				})
+			}
+			if res.File == "-" {
+				if isTerminal(a.stdout) {
+					return wrongCall("standard output is a terminal: give a file, or a pipe")
+				}
+				// A reader that leaves must not kill this process before it has put the volume back.
+				signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE)
+				return export(func(image sparse.Image) (int64, error) { return sparse.Stream(a.stdout, image) })
+			}
+			if err := writeNew(res.File, func(file *os.File) error {
+				return export(func(image sparse.Image) (int64, error) { return sparse.Write(file, image) })
+			}); err != nil {
+				return err
+			}
+			return a.report(res, "exported %s to %s (%s)", req.Volume, res.File, bytesize.Format(res.Size))
+		},
+	}
+	cmd.Flags().StringVar(&req.Snapshot, "snapshot", "", "export the volume as its `SNAPSHOT` has it")
+	return cmd
+}
+
+func isTerminal(stream io.Writer) bool {
+	file, ok := stream.(*os.File)
+	return ok && term.IsTerminal(int(file.Fd()))
+}
+
+// writeNew makes a file that appears only once fill has succeeded, and replaces nothing.
+func writeNew(path string, fill func(*os.File) error) error {
+	taken := fmt.Errorf("%s exists, and an export overwrites nothing: choose another name", path)
+	if _, err := os.Lstat(path); err == nil {
+		return taken
+	}
+	draft, err := os.CreateTemp(filepath.Dir(path), fmt.Sprintf("%.50s.partial-", filepath.Base(path)))
+	if err != nil {
+		return fmt.Errorf("cannot make %s: %w", path, cmp.Or(errors.Unwrap(err), err))
+	}
+	defer os.Remove(draft.Name())
+	if err := cmp.Or(fill(draft), draft.Close()); err != nil {
+		return err
+	}
+	err = unix.Renameat2(unix.AT_FDCWD, draft.Name(), unix.AT_FDCWD, path, unix.RENAME_NOREPLACE)
+	if errors.Is(err, unix.EINVAL) { // NFS has no such rename
+		err = os.Link(draft.Name(), path)
+	}
+	if errors.Is(err, fs.ErrExist) {
+		return taken
+	} else if err != nil {
+		return fmt.Errorf("cannot make %s: %w", path, err)
+	}
+	return durable.SyncDir(filepath.Dir(path))
+}
+
+// createFromFile makes a volume from the image at path, or for - on standard input.
+func (a *app) createFromFile(ctx context.Context, req manager.ProvisionRequest, path string) (v manager.Volume, err error) {
+	file := os.Stdin
+	if path != "-" {
+		if file, err = os.Open(path); err != nil {
+			return v, err
+		}
+		defer file.Close()
+	}
+	if info, err := file.Stat(); err != nil || info.IsDir() || isTerminal(file) {
+		return v, cmp.Or(err, wrongCall("--from-file: %s is a directory or a terminal: give a raw disk image", file.Name()))
+	}
+	size, err := file.Seek(0, io.SeekEnd)
+	if err == nil {
+		_, err = file.Seek(0, io.SeekStart)
+	}
+	switch {
+	case err != nil && req.Size == 0:
+		return v, wrongCall("--from-file: a pipe does not tell its size: give --size")
+	case err == nil && size == 0:
+		return v, wrongCall("--from-file: %s is empty", file.Name())
+	case req.Size != 0 && size > req.Size:
+		return v, wrongCall("--size: %s has %d bytes: give at least that, or leave the size out", file.Name(), size)
+	}
+	req.Size = cmp.Or(req.Size, size)
+	err = a.useFor(ctx, req.Name, func(ctx context.Context, s service) (err error) {
+		image, stop := a.showCopy(req.Name, sparse.ReadFile(file), cmp.Or(size, req.Size))
+		defer stop()
+		req.From = image
+		v, err = s.Provision(ctx, req)
+		return err
+	})
+	wordVolume(&v)
+	return v, err
+}
+
+// showCopy shows on a terminal how far the image has been read, until stop is called.
+func (a *app) showCopy(name string, image sparse.Image, size int64) (_ sparse.Image, stop func()) {
+	var done atomic.Int64
+	stop = a.showStatus(context.Background(), func(context.Context) string {
+		return name + ": " + describeStep(manager.Step{Progress: volume.Progress{Work: "copying", Done: done.Load(), Total: size}})
+	})
+	return func(yield func(sparse.Chunk, error) bool) {
+		for chunk, err := range image {
+			if done.Store(chunk.Offset); !yield(chunk, err) {
+				return
+			}
+		}
+	}, stop
+}
