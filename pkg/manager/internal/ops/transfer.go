@@ -136,6 +136,38 @@ func watched(ctx context.Context, image sparse.Image, room int64, limit bool) sp
 	}
 }
 
+// interruptible ends an image when ctx does, even if its source has stalled, as a pipe may.
+func interruptible(ctx context.Context, image sparse.Image) sparse.Image {
+	type step struct {
+		chunk sparse.Chunk
+		err   error
+	}
+	return func(yield func(sparse.Chunk, error) bool) {
+		steps, more := make(chan step, 1), make(chan bool)
+		defer close(more)
+		go func() {
+			defer close(steps)
+			for chunk, err := range image {
+				if steps <- (step{chunk, err}); !<-more {
+					return
+				}
+			}
+		}()
+		for {
+			select {
+			case <-ctx.Done():
+				yield(sparse.Chunk{}, ctx.Err())
+				return
+			case next, ok := <-steps:
+				if !ok || !yield(next.chunk, next.err) {
+					return
+				}
+				more <- true
+			}
+		}
+	}
+}
+
 // copyDevice fills a spare volume with the contents of the job's.
 func copyDevice(ctx context.Context, j, spare *job) error {
 	return j.read(ctx, func(image sparse.Image, device *os.File) error { return spare.write(ctx, image, sectorsOf(device)) })
@@ -159,7 +191,7 @@ func (r *Runner) CreateFrom(ctx context.Context, name string, request CreateRequ
 			return Result{}, err
 		}
 		err = j.withSpare(ctx, request.Request, func(ctx context.Context, spare *job) error {
-			if err := cmp.Or(spare.write(ctx, image, 0), spare.locked.Vacate(ctx)); err != nil {
+			if err := cmp.Or(spare.write(ctx, interruptible(ctx, image), 0), spare.locked.Vacate(ctx)); err != nil {
 				return err
 			}
 			filled := spare.Volume
