@@ -224,7 +224,7 @@ func TestRetries(t *testing.T) {
 	n.proxy.heal(t)
 	n.recover()
 	p.wantFree(id)
-	if entries, _ := os.ReadDir(n.Root + "/plugins/cinder/unanswered"); len(entries) > 0 {
+	if entries, _ := os.ReadDir(n.setup.Root + "/plugins/cinder/unanswered"); len(entries) > 0 {
 		t.Fatalf("markers are left: %v", entries)
 	}
 }

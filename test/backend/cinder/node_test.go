@@ -87,7 +87,7 @@ func (n *node) open() *node {
 			}
 			n.close()
 		}
-		for _, path := range []string{log.Name(), filepath.Join(n.Root, "state.db")} {
+		for _, path := range []string{log.Name(), filepath.Join(n.setup.Root, "state.db")} {
 			text := must(os.ReadFile(path)).get(n.t)
 			for _, secret := range []string{n.project.Password, backend.Ceph.UserKey, "gAAAAA" /* starts every token */, "rig-chap-password"} {
 				if bytes.Contains(text, []byte(secret)) {
@@ -151,7 +151,7 @@ func (n *node) plugin() *cinder.Plugin { return n.pluginWith(n.config()) }
 func (n *node) pluginWith(config cinder.Config) *cinder.Plugin {
 	n.t.Helper()
 	p := cinder.New(config)
-	check(n.t, p.Init(volume.Host{Node: n.Name, Dir: n.Root, Log: slog.New(slog.DiscardHandler), Secrets: n.secrets, Observe: func(volume.Event) {}}))
+	check(n.t, p.Init(volume.Host{Node: n.Name, Dir: n.setup.Root, Log: slog.New(slog.DiscardHandler), Secrets: n.secrets, Observe: func(volume.Event) {}}))
 	n.t.Cleanup(func() { _ = p.Close() })
 	return p
 }
