@@ -44,6 +44,9 @@ func warnOfOutcome(ctx context.Context, v volume.Volume, mount volume.GlobalMoun
 	case asked != "" && !servesAs(mount.FS, asked):
 		volume.Warn(ctx, fmt.Sprintf("the volume names the filesystem %s, but the CSI driver mounted %s", v.FS, mount.FS))
 	}
+	if readOnly && len(droppedFlags(volume.MountOptions{"ro"}, mount.Path)) > 0 {
+		volume.Warn(ctx, "the CSI driver mounted the volume writable, so only its claims are read-only")
+	}
 	if dropped := droppedFlags(v.MountOptions, mount.Path); len(dropped) > 0 {
 		volume.Warn(ctx, "the CSI driver ignored the mount options "+strings.Join(dropped, ", ")+", and perhaps the others too")
 	}
