@@ -14,7 +14,7 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo env "PATH=$(PATH)" "CI=$(CI)")
 # Builds as the user and runs as root, with one bin/berth for all suites.
 TEST_AS_ROOT = $(GO) test -count=1 -exec '$(SUDO) env "BERTH_TEST_BINARY=$(CURDIR)/bin/berth"'
 
-UNIT = $$($(GO) list ./... | grep -Ev '/berth/(test|docs)/')
+UNIT = $$($(GO) list ./... | grep -Ev '/berth/((test|docs)/|pkg/internal/conformance)')
 SUITE ?= $(notdir $(wildcard test/backend/*))
 BENCH ?= .
 CUTS ?= 100
@@ -43,7 +43,7 @@ demo: build
 test: build
 	@hack/deps.sh demo test
 	$(GO) test -race $(UNIT)
-	$(TEST_AS_ROOT) ./test/... ./docs/...
+	$(TEST_AS_ROOT) ./test/... ./docs/... ./pkg/internal/conformance
 
 # The suites on real Ceph, OpenStack, CSI drivers, etcd and container engines.
 # SUITE=NAME picks from test/backend.

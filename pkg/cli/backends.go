@@ -12,7 +12,7 @@ import (
 )
 
 func (a *app) pluginsCommand() *cobra.Command {
-	return &cobra.Command{
+	cmd := &cobra.Command{
 		Use:               "plugins [PLUGIN]",
 		Short:             "List plugins with their health and abilities",
 		Example:           "  berth plugins",
@@ -26,6 +26,8 @@ func (a *app) pluginsCommand() *cobra.Command {
 			return a.print(res.Plugins, pluginTables(res.Plugins)...)
 		},
 	}
+	cmd.AddCommand(a.pluginTestCommand())
+	return cmd
 }
 
 // pluginTables returns the plugins, and the reasons why any is unhealthy.

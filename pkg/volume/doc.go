@@ -14,6 +14,7 @@
 //     The manager then repeats the call or cancels it with its opposite.
 //   - An undo works without the result of the call it undoes, succeeds when
 //     there is nothing to undo, and touches only what this node made.
+//   - It answers a request that it cannot serve with an error, never a panic.
 //   - It returns soon after its context ends, and puts its own deadline on a
 //     backend that may not answer.
 //   - Calls for different volumes run in parallel. Calls that change one

@@ -11,7 +11,8 @@ type DeviceMounter interface {
 	MountDevice(context.Context, MountDeviceRequest) (GlobalMount, error)
 	// UnmountDevice unmounts and removes the global path. It returns [ErrInUse]
 	// while the kernel has any reference left, in any mount namespace, and
-	// MountDevice must work after that. It never unmounts lazily.
+	// MountDevice must work after that. It never unmounts lazily. Unless the
+	// plugin is [Info.Ephemeral], the next mount finds all that was written.
 	UnmountDevice(context.Context, UnmountDeviceRequest) error
 }
 
@@ -21,7 +22,8 @@ type MountDeviceRequest struct {
 	Attachment Attachment
 	Device     Device
 	Path       string
-	ReadOnly   bool
+	// ReadOnly asks for a global mount that refuses writes.
+	ReadOnly bool
 	// SELinuxLabel, if set, is the mount's context.
 	SELinuxLabel string
 	// Previous is MountDevice's last result in this boot, or zero.
@@ -88,6 +90,7 @@ type SetUpRequest struct {
 
 // MountSpec is how one claim sees a volume.
 type MountSpec struct {
+	// ReadOnly refuses writes through this claim, and leaves the others as they are.
 	ReadOnly bool `json:"read_only,omitempty"`
 	// NoExec, NoSuid and NoDev add the mount flags of those names to the volume's own.
 	NoExec bool `json:"no_exec,omitempty"`
@@ -95,7 +98,7 @@ type MountSpec struct {
 	NoDev  bool `json:"no_dev,omitempty"`
 	// SubPath is a clean, relative path of a directory inside the volume, which
 	// is made if missing and mounted in place of the volume's root. It may also
-	// be a file that exists.
+	// be a file that exists. No symbolic link leads it out of the volume.
 	SubPath string `json:"sub_path,omitempty"`
 	// Owner and Mode are set on the mounted directory, or on the device node.
 	Owner *Owner `json:"owner,omitempty"`

@@ -10,7 +10,7 @@ import (
 // an [io.Closer], the manager closes it last; that leaves every mount in place.
 type Plugin interface {
 	// Name is the configured instance, such as "ceph", and not its type. It is
-	// stored with each volume.
+	// stored with each volume, so it passes [CheckName] and never changes.
 	Name() string
 	// Init is called once, before any other method but Name. It uses no
 	// network: a backend that is down must not stop the manager from opening.
@@ -58,7 +58,8 @@ type Info struct {
 	Ephemeral bool
 	// SizeNotEnforced says that a volume can hold more than its size.
 	SizeNotEnforced bool
-	// NodeID is the backend's name for this node, if it has one.
+	// NodeID is the backend's name for this node, if it has one. It is the
+	// same after a restart.
 	NodeID string
 	// Topology is where this node is.
 	Topology Topology

@@ -23,8 +23,10 @@ type PrepareRequest struct {
 // Provisioner makes backend volumes.
 type Provisioner interface {
 	// Provision makes a volume of at least the size asked for, and returns once
-	// it is durable and ready. Without a source it reads as zeros. A repeat
-	// with the same token returns the same volume, finishing it if need be.
+	// it is durable and ready. Without a source it reads as zeros. With one it
+	// holds what the source held, and no later write to either reaches the other.
+	// A repeat with the same token returns the same volume, finishing it if need
+	// be. Another token never gets that volume, even under the same name.
 	//
 	// An error of class [ErrInvalid], [ErrUnsupported], [ErrNotFound] or
 	// [ErrNoSpace] from a plugin that cannot delete by token says that no
@@ -52,7 +54,8 @@ type ProvisionRequest struct {
 
 // Deleter destroys backend volumes.
 type Deleter interface {
-	// Delete destroys the volume; one that is already gone is a success.
+	// Delete destroys the volume; one that is already gone is a success. It
+	// refuses with [ErrInUse] or [ErrConflict] a volume that a node has connected.
 	// [ErrInUse], [ErrConflict] and [ErrInvalid] say that it is intact.
 	//
 	// Volume.Handle is empty after a Provision that gave no result. Delete then
@@ -84,7 +87,8 @@ type ValidateRequest struct {
 
 // Lister lists what the backend holds, whoever made it.
 type Lister interface {
-	// List returns one page. Pages may repeat entries. [ErrConflict] says that
+	// List returns one page, and the pages together have every volume. Pages may
+	// repeat entries. [ErrConflict] says that
 	// the page token has expired, and the manager starts again.
 	List(context.Context, ListRequest) (ListResult, error)
 }

@@ -37,8 +37,9 @@ type Spec struct {
 	// Block makes it a raw block volume, which is never formatted.
 	Block bool `json:"block,omitempty"`
 	// FS is the filesystem type. Empty leaves it to the plugin.
-	FS           string       `json:"fs,omitempty"`
-	Access       AccessMode   `json:"access,omitempty"`
+	FS     string     `json:"fs,omitempty"`
+	Access AccessMode `json:"access,omitempty"`
+	// MountOptions are applied or refused, and never dropped in silence.
 	MountOptions MountOptions `json:"mount_options,omitempty"`
 	MkfsOptions  []string     `json:"mkfs_options,omitempty"`
 	// Parameters are the plugin's, with names spelled as in [Info.Parameters].

@@ -23,7 +23,7 @@ import (
 var mayImport = map[string][]string{
 	"util":                    {},
 	"pkg/volume":              {},
-	"pkg/volume/volumetest":   {"pkg/volume", "pkg/manager"},
+	"pkg/volume/volumetest":   {"pkg/volume", "pkg/manager", "pkg/internal/conformance"},
 	"pkg/internal":            {"pkg/volume"},
 	"pkg/internal/memplugin":  {"pkg/volume", "pkg/internal", "pkg/manager"}, // for tests only
 	"pkg/internal/options":    {"pkg/volume", "pkg/internal", "pkg/manager"},
@@ -33,7 +33,7 @@ var mayImport = map[string][]string{
 	"pkg/disk":                {"pkg/volume"},
 	"pkg/server":              {"pkg/volume", "pkg/internal", "pkg/internal/options", "pkg/manager"},
 	"pkg/client":              {"pkg/volume", "pkg/internal", "pkg/manager"},
-	"pkg/cli":                 {"pkg/volume", "pkg/internal", "pkg/internal/options", "pkg/manager", "pkg/cluster", "pkg/server", "pkg/client"},
+	"pkg/cli":                 {"pkg/volume", "pkg/internal", "pkg/internal/options", "pkg/manager", "pkg/cluster", "pkg/server", "pkg/client", "pkg/internal/conformance"},
 	"plugins/internal":        {"pkg/volume", "pkg/disk"},
 	"plugins/loop":            {"pkg/volume", "pkg/disk", "plugins/internal"},
 	"plugins/dir":             {"pkg/volume", "pkg/disk", "plugins/internal"},
@@ -44,6 +44,8 @@ var mayImport = map[string][]string{
 	"plugins/csi":             {"pkg/volume", "pkg/disk", "plugins/internal"},
 	"cmd":                     {"pkg/volume", "pkg/cli", "plugins/loop", "plugins/dir", "plugins/tmpfs", "plugins/nfs", "plugins/rbd", "plugins/cinder", "plugins/csi"},
 	"docs/example":            {"pkg/manager", "pkg/volume", "pkg/disk", "pkg/cli", "plugins/loop"},
+
+	"pkg/internal/conformance": {"pkg/volume", "pkg/manager"},
 }
 
 func within(path, tree string) bool { return path == tree || strings.HasPrefix(path, tree+"/") }

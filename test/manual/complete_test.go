@@ -21,6 +21,7 @@ var notRunHere = []struct{ page, has, why string }{
 	{"docs/rexray.md", "berth discover", "test/backend/manual runs it"},
 	{"docs/writing-a-plugin.md", "go test", "make test runs that package as root"},
 	{"docs/writing-a-plugin.md", "go build", "it needs Go and sudo; test/integration builds that program and gives it such commands"},
+	{"docs/conformance.md", "", "test/cli runs some cases through that command, and test/backend/csi all"},
 	{"docs/rbd.md", "", "test/backend/rbd has its backend"},
 	{"docs/cinder.md", "", "test/backend/cinder has its backend"},
 	{"docs/csi.md", "", "its recipes need drivers that no rig installs; the test driver belongs to test/backend/csi"},

@@ -15,7 +15,7 @@ func TestTheManualQuotesTheCode(t *testing.T) {
 		}
 		return string(text)
 	}
-	code := read("sparse.go") + read("sparse_test.go") + read("../berth-sparse/main.go")
+	code := read("sparse.go") + read("attach.go") + read("../logged/logged.go") + read("sparse_test.go") + read("../berth-sparse/main.go")
 	quotes := regexp.MustCompile("(?s)```go\n(.*?)```").FindAllStringSubmatch(read("../../writing-a-plugin.md"), -1)
 	if len(quotes) == 0 {
 		t.Fatal("the manual quotes no code")

@@ -27,6 +27,7 @@ type Config struct {
 type Plugin struct {
 	disk.Mounter
 	config Config
+	node   string
 	owner  string // tells this root's devices from another's
 }
 
@@ -36,12 +37,19 @@ func New(config Config) *Plugin { return &Plugin{config: config} }
 func (p *Plugin) Name() string { return cmp.Or(p.config.Name, "sparse") }
 
 func (p *Plugin) Init(host volume.Host) error {
-	p.config.Dir, p.owner = cmp.Or(p.config.Dir, host.Dir), host.Dir
+	p.config.Dir, p.node, p.owner = cmp.Or(p.config.Dir, host.Dir), host.Node, host.Dir
+	// The kernel names a device's file by its real path.
+	if dir, err := filepath.EvalSymlinks(p.config.Dir); err == nil {
+		p.config.Dir = dir
+	}
+	if !filepath.IsAbs(p.config.Dir) {
+		return volume.Errorf(volume.ErrInvalid, "dir %q is relative: give an absolute path", p.config.Dir)
+	}
 	return nil
 }
 
 func (p *Plugin) Info(context.Context) (volume.Info, error) {
-	return volume.Info{Driver: "sparse", Local: true}, nil
+	return volume.Info{Driver: "sparse", Local: true, NodeID: p.node}, nil
 }
 
 // Provision names the file for the token, so a repeat finds and finishes it.
@@ -64,6 +72,9 @@ func (p *Plugin) Delete(_ context.Context, req volume.DeleteRequest) error {
 		return err
 	}
 	defer file.Close()
+	if node, err := os.Readlink(grantOf(file.Name())); err == nil {
+		return volume.Errorf(volume.ErrInUse, "node %s has it attached: release it there", node)
+	}
 	return errors.Join(os.Remove(file.Name()), p.syncDir())
 }
 
@@ -90,12 +101,8 @@ func (p *Plugin) Connect(ctx context.Context, req volume.ConnectRequest) (volume
 
 // Disconnect asks the kernel for the device, as req.Device may be zero or stale.
 func (p *Plugin) Disconnect(ctx context.Context, req volume.DisconnectRequest) error {
-	file, err := p.open(req.Volume.Handle, os.O_RDONLY)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	device, err := loopdev.Find(file, p.owner+req.Volume.Handle)
+	// A search finds the device even if its file has been removed.
+	device, err := loopdev.Search(p.path(req.Volume.Handle), p.owner+req.Volume.Handle)
 	if err == nil {
 		err = device.Detach(ctx)
 	}
@@ -108,12 +115,14 @@ func (p *Plugin) Disconnect(ctx context.Context, req volume.DisconnectRequest) e
 	return err
 }
 
+func (p *Plugin) path(handle string) string { return filepath.Join(p.config.Dir, handle) }
+
 // open checks the handle first, since an import's is whatever the user typed.
 func (p *Plugin) open(handle string, flags int) (*os.File, error) {
 	if err := volume.CheckName("file", handle); err != nil {
 		return nil, err
 	}
-	file, err := os.OpenFile(filepath.Join(p.config.Dir, handle), flags, 0o600)
+	file, err := os.OpenFile(p.path(handle), flags, 0o600)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, volume.Errorf(volume.ErrNotFound, "%w", err)
 	}

@@ -15,3 +15,8 @@ func TestConformance(t *testing.T) {
 		New: func() volume.Plugin { return sparse.New(sparse.Config{}) },
 	})
 }
+
+func TestConformanceInADirectoryThatTwoNodesReach(t *testing.T) {
+	dir := t.TempDir()
+	volumetest.Run(t, volumetest.Config{Size: 16 << 20, New: func() volume.Plugin { return sparse.New(sparse.Config{Dir: dir}) }})
+}

@@ -8,21 +8,19 @@
 //		})
 //	}
 //
-// The suite may run against a backend that holds other volumes. It makes five
-// volumes, three at most at a time, and two snapshots, all with names of the
-// form volumetest-RANDOM-ROLE. It changes nothing else and deletes what it
-// made, also after a failure. If it cannot, it names what is left.
+// The suite may run against a backend that holds other volumes. It has three
+// volumes and one snapshot at most at a time, all with names of the form
+// volumetest-RANDOM-ROLE. It changes nothing else and deletes what it made, also
+// after a failure. If it cannot, it names what is left. A few of its calls have
+// a wrong secret, so the backend may log a failed login.
 package volumetest
 
 import (
-	"cmp"
 	"os"
-	"slices"
 	"testing"
 	"time"
 
-	"golang.org/x/sys/unix"
-
+	"github.com/berth-volumes/berth/pkg/internal/conformance"
 	"github.com/berth-volumes/berth/pkg/manager"
 	"github.com/berth-volumes/berth/pkg/volume"
 	"github.com/berth-volumes/berth/util/mountns"
@@ -31,10 +29,11 @@ import (
 // Config is the argument of [Run]. Only New is required.
 type Config struct {
 	// New returns a plugin that has not been initialized. It is called for each
-	// restart, and every plugin that it returns must reach the same backend.
+	// restart and for a second node, which has another [volume.Host]. Every plugin
+	// that it returns must reach the same backend.
 	New func() volume.Plugin
-	// Options apply to every volume. The suite sets Block and the claims' own
-	// options itself.
+	// Options.Spec applies to every volume, but for Block. The other options are
+	// not used.
 	Options manager.Options
 	// SnapshotParameters go with every snapshot.
 	SnapshotParameters map[string]string
@@ -61,34 +60,9 @@ type Config struct {
 // process that the tests did not start.
 func Main(m *testing.M) { os.Exit(mountns.Run(m.Run, 0)) }
 
-// cases is in the order that needs the fewest attachments and the least copying.
-var cases = []struct {
-	name  string
-	needs []volume.Capability
-	run   func(*suite, *testing.T)
-}{
-	{"steps", nil, (*suite).steps},
-	{"ladder", nil, (*suite).ladder},
-	{"read-only", nil, (*suite).readOnly},
-	{"sub-path", nil, (*suite).subPath},
-	{"owner", nil, (*suite).owner},
-	{"stats", []volume.Capability{volume.CanStats}, (*suite).stats},
-	{"snapshot", []volume.Capability{volume.CanProvision, volume.CanSnapshot}, (*suite).snapshot},
-	{"clone", []volume.Capability{volume.CanProvision, volume.CanClone}, (*suite).clone},
-	{"block", []volume.Capability{volume.CanProvision, volume.CanBlock}, (*suite).block},
-	{"list", []volume.Capability{volume.CanList}, (*suite).list},
-	{"capacity", []volume.Capability{volume.CanCapacity}, (*suite).capacity},
-	{"busy", nil, (*suite).busy},
-	{"repair", []volume.Capability{volume.CanRepair}, (*suite).repair},
-	{"wipe", []volume.Capability{volume.CanWipe}, (*suite).wipe},
-	{"import", nil, (*suite).reimport},
-	{"expand", []volume.Capability{volume.CanExpand}, (*suite).expand},
-	{"delete", []volume.Capability{volume.CanProvision, volume.CanDelete}, (*suite).delete},
-}
-
-// Run puts a plugin through its contract, directly and under a manager, with a
-// subtest for each ability. It logs the abilities that the plugin lacks, and
-// stops at the first subtest that fails, since they share a volume.
+// Run holds a plugin to the contracts of package volume, with a subtest for each
+// ability. A failure quotes the rule that was broken, and the other subtests still
+// run. Last it logs a table of the abilities that passed, failed or are absent.
 //
 // Without the privilege to mount, Run skips the test, or fails it if the
 // environment has CI=true.
@@ -97,34 +71,30 @@ func Run(t *testing.T, config Config) {
 	if config.New == nil {
 		t.Fatal("volumetest: Config.New is required")
 	}
-	if !privileged(unix.CAP_SYS_ADMIN) {
+	if !conformance.Privileged() {
 		const why = "volumetest mounts volumes, so it needs root: use go test -exec sudo"
 		if os.Getenv("CI") == "true" {
 			t.Fatal(why)
 		}
 		t.Skip(why)
 	}
-	config.Size = cmp.Or(config.Size, 320<<20)
-	config.Timeout = cmp.Or(config.Timeout, 5*time.Minute)
-	config.Options.Block = false
-	config.Options.SubPath, config.Options.Owner, config.Options.Mode = "", nil, nil
-
-	s := newSuite(t, config)
-	if !s.can(volume.CanProvision) && config.Handle == "" {
-		t.Fatal("volumetest: the plugin cannot provision, so set Config.Handle to an empty volume")
-	}
-	for _, c := range cases {
-		if lacks := slices.DeleteFunc(slices.Clone(c.needs), s.can); len(lacks) > 0 {
-			t.Logf("left out %s: the plugin lacks %v", c.name, lacks)
-		} else if !t.Run(c.name, func(t *testing.T) { c.run(s, t) }) {
-			return
+	show := func(t *testing.T, result conformance.Result) {
+		for _, failure := range result.Failures {
+			t.Errorf("\n%s", failure)
 		}
 	}
-}
-
-// privileged reports whether this process has the capability.
-func privileged(capability int) bool {
-	var sets [2]unix.CapUserData
-	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0])
-	return err == nil && sets[capability/32].Effective&(1<<(capability%32)) != 0
+	var shown int
+	report, err := conformance.Run(conformance.Config(config), func(name string, run func() conformance.Result) {
+		t.Run(name, func(t *testing.T) { shown++; show(t, run()) })
+	})
+	for _, result := range report.Results[shown:] { // of the clean-up
+		show(t, result)
+	}
+	for _, left := range report.Left {
+		t.Errorf("left behind: %s", left)
+	}
+	if err != nil {
+		t.Fatalf("volumetest: %v", err)
+	}
+	t.Logf("\n%s", report)
 }

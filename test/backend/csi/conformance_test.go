@@ -3,8 +3,8 @@
 package csi
 
 import (
+	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -12,6 +12,7 @@ import (
 	"github.com/berth-volumes/berth/pkg/volume"
 	"github.com/berth-volumes/berth/pkg/volume/volumetest"
 	"github.com/berth-volumes/berth/plugins/csi"
+	"github.com/berth-volumes/berth/test/internal/berthcmd"
 	"github.com/berth-volumes/berth/test/internal/csistate"
 	"github.com/berth-volumes/berth/test/internal/csitest"
 	"github.com/berth-volumes/berth/test/internal/testenv"
@@ -103,17 +104,11 @@ func TestOneCommandRunsTheSuiteOnAnEndpoint(t *testing.T) {
 	secret, secrets := map[string]string{"password": password}, t.TempDir()
 	must(t, secretdir.Dir(secrets).Put("login", secret))
 	backend := csitest.New(t, csitest.Options{Secret: secret})
-	endpoint := backend.Start("node-1").Endpoint
-	run := func(args ...string) (string, error) {
-		args = append(args, "-endpoint", endpoint, "-secrets", secrets, "-dir", testenv.Dir(t), "-fs", "xfs", "-param", "pool=ssd")
-		out, err := exec.Command(testenv.Build(t, "test/csivolumetest"), args...).CombinedOutput()
-		return string(out), err
-	}
-	if out, err := run("-secret", "login"); err != nil || !strings.Contains(out, "--- PASS: volumetest/delete") {
-		t.Fatalf("%v\n%s", err, out)
-	}
-	if out, err := run("-run", "ladder"); err == nil || !strings.Contains(out, "Unauthenticated") {
-		t.Fatalf("the suite did not fail without the secret: %v\n%s", err, out)
+	n := berthcmd.New(t, fmt.Sprintf("secrets: {dir: %s}\nplugins: {nas: {type: csi, endpoint: %q}}", secrets, backend.Start("node-1").Endpoint))
+	args := []string{"plugins", "test", "nas", "--dir", testenv.Dir(t), "--fs", "xfs", "--param", "pool=ssd"}
+	berthcmd.WantText(t, n.Run(append(args, "--secret", "login")...), "delete       passed", "errors       passed")
+	if result := n.Try(append(args, "--only", "ladder")...); result.Status != 1 || !strings.Contains(result.Stdout, "Unauthenticated") {
+		t.Fatalf("the suite did not fail without the secret: %+v", result)
 	}
 	backend.RequireEmpty()
 }
