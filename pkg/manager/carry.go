@@ -86,7 +86,8 @@ func (m *Manager) Export(ctx context.Context, request ExportRequest) sparse.Imag
 }
 
 // CreateSnapshots takes a snapshot of each of several volumes at one instant, all or
-// none. Those that are mounted must be so on this node, and are frozen together.
+// none. Those that are mounted must be so on this node, and are frozen together. A raw
+// block volume cannot be, so one that is in use needs NoFreeze.
 func (m *Manager) CreateSnapshots(ctx context.Context, request CreateSnapshotsRequest) (result ListSnapshotsResult, err error) {
 	done := m.observe.Begin(volume.EventOperation, "CreateSnapshots", "", "")
 	for _, name := range request.Volumes {

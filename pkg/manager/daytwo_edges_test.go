@@ -187,3 +187,17 @@ func TestTheAgentFinishesAGroupWhoseCallerHasLeft(t *testing.T) {
 	wantClass(t, second(n.CreateSnapshots(ctx, CreateSnapshotsRequest{Volumes: []string{"a", "b"}, Name: "s"})), volume.ErrUnavailable)
 	eventually(t, "both are ready", func() bool { now := n.snapshots(); return now[0].State == StateCreated && now[1].State == StateCreated })
 }
+
+func TestAGroupRefusesARawBlockVolumeThatIsBeingWritten(t *testing.T) {
+	n := startNode(t, newWorld(), "one", nil)
+	n.create("a")
+	n.must(second(n.Provision(t.Context(), ProvisionRequest{Name: "raw", Size: 1, Options: Options{Spec: volume.Spec{Block: true}}})))
+	request := CreateSnapshotsRequest{Volumes: []string{"a", "raw"}, Name: "idle"}
+	n.must(second(n.CreateSnapshots(t.Context(), request)))
+	n.mount("raw", "w")
+	n.must(second(n.CreateSnapshots(t.Context(), request)))
+	request.Name = "busy"
+	wantClass(t, second(n.CreateSnapshots(t.Context(), request)), volume.ErrInUse)
+	request.NoFreeze = true
+	n.must(second(n.CreateSnapshots(t.Context(), request)))
+}

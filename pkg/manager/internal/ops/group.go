@@ -84,6 +84,9 @@ func (r *Runner) cutTogether(ctx context.Context, locked []*ladder.Volume, membe
 		} else if len(jobs) > 0 && j.Existed != existed {
 			return false, volume.Errorf(volume.ErrConflict, "only some of those snapshots exist, so they would not be of one instant: choose another name")
 		}
+		if len(locked) > 1 && !j.Existed && !op.noFreeze && op.source.Block && hasWriter(op.source) {
+			return false, volume.Errorf(volume.ErrInUse, "volume %s is a raw block volume in use, which cannot be frozen for the group's instant: release it, or pause its writer and take the snapshots with no freeze", v.Name)
+		}
 		existed, jobs, cuts = j.Existed, append(jobs, j), append(cuts, op)
 		insertions = append(insertions, store.PutNew(record.Snapshots+j.Snapshot.Tags.Name, j.Snapshot))
 	}
@@ -98,6 +101,15 @@ func (r *Runner) cutTogether(ctx context.Context, locked []*ladder.Volume, membe
 		undoAll(ctx, jobs)
 	}
 	return false, err
+}
+
+func hasWriter(v *record.Volume) bool {
+	for _, hold := range v.Holds {
+		if !hold.ReadOnly {
+			return true
+		}
+	}
+	return false
 }
 
 // cutAll cuts no snapshot before every volume is frozen. From then on each is as it
