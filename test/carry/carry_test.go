@@ -160,6 +160,16 @@ func TestAnExportIsOfOneInstantAndComesBack(t *testing.T) {
 	wantOnly(t, n, "db")
 }
 
+func TestAnImageThatIsNotRawIsNamed(t *testing.T) {
+	n, _ := newNode(t)
+	data := append([]byte("QFI\xfb"), make([]byte, 508)...) // as a qcow2 file begins
+	image := sparse.Read(bytes.NewReader(data), 512, []sparse.Extent{{Length: 512}})
+	v, err := n.Provision(n.Ctx, manager.ProvisionRequest{Name: "db", Size: loopnode.Size, From: image})
+	if check(t, err); len(v.Warnings) != 1 || !strings.Contains(v.Warnings[0], "made raw") {
+		t.Errorf("the warnings are %q", v.Warnings)
+	}
+}
+
 func TestAnExportShowsItselfTurnsAMountAwayAndCanBeCancelled(t *testing.T) {
 	n, _ := newNode(t)
 	n.Seed("db")

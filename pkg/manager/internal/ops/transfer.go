@@ -107,6 +107,9 @@ func (j *job) write(ctx context.Context, image sparse.Image, sectorSize int) err
 			return err
 		}
 		found, err := probe()
+		if err == nil && !j.Volume.Block && found.FS == "" && found.Foreign == "" && !found.Blank {
+			volume.Warn(ctx, "the copy holds no filesystem that Berth knows, and will not mount: an image that is compressed, or in a format such as qcow2, must be made raw first")
+		}
 		if err == nil && found.Size > size {
 			err = volume.Errorf(volume.ErrInvalid, "the image is cut short: it has %d bytes, and its filesystem %d", size, found.Size)
 		} else if err == nil && j.Volume.Request.Spec.FS == "" && !j.Volume.Block {
