@@ -201,3 +201,26 @@ func TestAGroupRefusesARawBlockVolumeThatIsBeingWritten(t *testing.T) {
 	request.NoFreeze = true
 	n.must(second(n.CreateSnapshots(t.Context(), request)))
 }
+
+// preparer notes the names that it is asked about, from which CSI derives those of secrets.
+type preparer struct {
+	*fake
+	names *[]string
+}
+
+func (p preparer) Prepare(_ context.Context, r volume.PrepareRequest) (volume.Spec, error) {
+	*p.names = append(*p.names, r.Name)
+	return r.Spec, nil
+}
+
+func TestNewStorageIsPreparedUnderItsVolumesName(t *testing.T) {
+	w := newWorld()
+	n := startNode(t, w, "one", nil)
+	n.create("db")
+	n.must(n.snapshot("db"))
+	var names []string
+	n.must(n.Reconfigure(t.Context(), ReconfigureRequest{Plugins: []volume.Plugin{preparer{&fake{w: w}, &names}}}))
+	if n.must(second(n.Rollback(t.Context(), RollbackRequest{Volume: "db", Snapshot: "of-db"}))); strings.Join(names, " ") != "db" {
+		t.Errorf("the plugin was asked about %q", names)
+	}
+}

@@ -89,7 +89,7 @@ func plan(ctx context.Context, locked *ladder.Volume, request CreateRequest) (v 
 	if err != nil {
 		return nil, false, err
 	}
-	if err := resolve(ctx, p, v, class.Options, volume.PrepareRequest{Size: v.Asked, Blank: from == nil}); err != nil {
+	if err := resolve(ctx, p, v, class.Options, volume.PrepareRequest{Name: request.tag, Size: v.Asked, Blank: from == nil}); err != nil {
 		return nil, false, err
 	}
 	if from == nil {
@@ -129,7 +129,7 @@ func newRecord(locked *ladder.Volume, phase record.Phase, asked record.Request) 
 
 // resolve gives a new record its plugin, and the settings that follow from its request and class.
 func resolve(ctx context.Context, p backend.Described, v *record.Volume, class backend.Options, prepare volume.PrepareRequest) error {
-	prepare.Name = v.Name
+	prepare.Name = cmp.Or(prepare.Name, v.Name)
 	options, err := p.Resolve(ctx, backend.OptionsOf(&v.Request), class, prepare)
 	v.Policy = options.Policy
 	v.Labels, v.SizeNotEnforced, v.Ephemeral = options.Labels, p.Info.SizeNotEnforced, p.Info.Ephemeral
