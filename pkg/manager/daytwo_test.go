@@ -278,7 +278,8 @@ func TestEventsSayWhoDidWhatAndStayBounded(t *testing.T) {
 		n.store.History.Add(ctx, "db", "Test", strings.Repeat("x", 2000), nil)
 	}
 	count := 0
-	for range n.Events(t.Context(), EventsRequest{}) {
+	for _, err := range n.Events(t.Context(), EventsRequest{}) {
+		n.must(err)
 		count++
 	}
 	if count < 1500 || count > 4000 {
