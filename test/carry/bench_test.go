@@ -131,5 +131,4 @@ func BenchmarkFrozenTogether(b *testing.B) {
 	}
 	b.ReportMetric(median(frozen[1])/1e6, "one-ms")
 	b.ReportMetric(median(frozen[8])/median(frozen[1]), "eight/one")
-	n.Clear()
 }

@@ -93,7 +93,7 @@ func wantNoLeak(t *testing.T, n *loopnode.Node, asked map[string]entry) {
 			}
 		}
 	}
-	for _, name := range []string{"lock", "identity", "state.db", "receipts", "workloads", "plugins/loop/mounts", "plugins/loop/images/snapshots"} {
+	for _, name := range []string{"lock", "identity", "marks", "reserve", "events", "events.old", "state.db", "receipts", "workloads", "plugins/loop/mounts", "plugins/loop/images/snapshots"} {
 		know(filepath.Join(root, name))
 	}
 	var devices int

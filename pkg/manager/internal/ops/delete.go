@@ -212,7 +212,7 @@ func (d deletion) abort(ctx context.Context, j *job) (string, error) {
 		if d.atBackend(brief, j) == nil && !j.Kept {
 			return "nothing of the volume is left", j.dropRecord(ctx, false, nil)
 		}
-		return fmt.Sprintf("the name is free, but plugin %s may still have a volume named %s or %s", j.Volume.Plugin, j.Volume.Name, j.Volume.ID), j.dropRecord(ctx, true, nil)
+		return fmt.Sprintf("the name is free, but plugin %s may still have a volume with %s in its name or tags", j.Volume.Plugin, j.Volume.Tags.Token), j.dropRecord(ctx, true, nil)
 	}
 	switch _, err := j.lookUp(ctx); {
 	case errors.Is(err, volume.ErrNotFound):

@@ -124,5 +124,5 @@ func (d snapshotDeletion) abort(ctx context.Context, j *job) (string, error) {
 	if d.atBackend(brief, j) == nil {
 		return fmt.Sprintf("nothing of snapshot %s is left", s.Tags.Name), d.removeRecord(ctx, j)
 	}
-	return fmt.Sprintf("the name is free, but plugin %s may still have a snapshot named %s or %s", s.Plugin, s.Tags.Name, s.Tags.Token), d.removeRecord(ctx, j)
+	return fmt.Sprintf("the name is free, but plugin %s may still have a snapshot with %s in its name or tags", s.Plugin, s.Tags.Token), d.removeRecord(ctx, j)
 }

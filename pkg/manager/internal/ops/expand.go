@@ -152,11 +152,11 @@ func (expansion) abort(ctx context.Context, j *job) (left string, err error) {
 		if grown {
 			v.Size = found.Size
 		}
-		if left = fmt.Sprintf("the disk has %d bytes", v.Size); lookUpErr != nil && v.Asked > v.Size {
+		if left = fmt.Sprintf("the backend has given it %d bytes", v.Size); lookUpErr != nil && v.Asked > v.Size {
 			left += ", or more: the backend did not say"
 		}
-		if v.Filled = v.Filled && !grown && !v.Behind; !v.Filled && !v.Block {
-			left += "; its filesystem may be smaller, and grows when that size is asked for"
+		if v.Filled = v.Filled && !grown && !v.Behind; !v.Filled {
+			left += "; its device or its filesystem may be smaller, and grows when that size is asked for"
 		}
 		v.Asked, v.Growing, v.Behind, v.Error, v.Attempts = v.Size, false, false, "it was cancelled", record.Attempts{}
 	})

@@ -54,7 +54,7 @@ func (j *job) withDevice(ctx context.Context, flag int, work func(*backend.Plugi
 
 // read runs use on the volume's contents. A mount meanwhile is refused, and does not wait.
 func (j *job) read(ctx context.Context, use func(sparse.Image, *os.File) error) error {
-	return j.withDevice(ctx, os.O_RDONLY, func(p *backend.Plugin, device *os.File) error {
+	return j.withDevice(ctx, os.O_RDONLY|unix.O_DIRECT, func(p *backend.Plugin, device *os.File) error {
 		size, err := device.Seek(0, io.SeekEnd)
 		found := []volume.Extent{{Length: size}}
 		if err == nil && p.Extents != nil {
