@@ -103,6 +103,7 @@ func (c Config) withDefaults() Config {
 			return nil, volume.Errorf(volume.ErrInvalid, "secret %q is needed, but no secret store is configured", ref)
 		}
 	}
+	c.Secrets = orCallers(c.Secrets)
 	return c
 }
 

@@ -5,6 +5,8 @@ import "github.com/berth-volumes/berth/pkg/volume"
 // GetRequest is the argument of [Manager.Get].
 type GetRequest struct {
 	Volume string `json:"volume"`
+	// ID finds the volume by its [Volume.ID], whatever its name, if Volume is empty.
+	ID string `json:"id,omitempty"`
 	// Stats asks the mount for usage and health, and finds the holders of a
 	// volume that will not release.
 	Stats bool `json:"stats,omitempty"`
@@ -135,6 +137,8 @@ type ClassCapacity struct {
 type ListPluginsRequest struct {
 	// Plugin, if set, selects that plugin.
 	Plugin string `json:"plugin,omitempty"`
+	// NoHealth leaves the backends and the cluster unasked.
+	NoHealth bool `json:"no_health,omitempty"`
 }
 
 // ListPluginsResult is the result of [Manager.ListPlugins].
@@ -142,6 +146,8 @@ type ListPluginsResult struct {
 	// Node is this node's name.
 	Node    string   `json:"node"`
 	Plugins []Plugin `json:"plugins"`
+	// Clustered says that this node shares its catalog with others.
+	Clustered bool `json:"clustered,omitempty"`
 }
 
 // HealthRequest is the argument of [Manager.Health].

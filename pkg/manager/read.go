@@ -16,10 +16,18 @@ import (
 
 // Get reports one volume. Like every read, it does not wait for the volume's lock.
 func (m *Manager) Get(ctx context.Context, request GetRequest) (Volume, error) {
+	known := &record.Volume{}
+	if request.Volume == "" && request.ID != "" {
+		found, _, err := m.store.Catalog.ByID(ctx, request.ID)
+		if found == nil {
+			return Volume{}, about(request.ID, err)
+		}
+		known, request.Volume = found, found.Name
+	}
 	if err := volume.CheckName("volume", request.Volume); err != nil {
 		return Volume{}, err
 	}
-	f, err := m.view.gather(ctx, request.Volume, &record.Volume{}, request.Local)
+	f, err := m.view.gather(ctx, request.Volume, known, request.Local)
 	if err != nil {
 		return Volume{}, about(request.Volume, err)
 	}

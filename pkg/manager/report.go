@@ -71,18 +71,32 @@ func (m *Manager) ListPlugins(ctx context.Context, request ListPluginsRequest) (
 	}
 	// This node's own answer is of use also while the cluster is out of reach.
 	otherNodes := sync.OnceValue(func() map[string][]record.PluginHealth {
+		if request.NoHealth {
+			return nil
+		}
 		others, err := m.ladder.Members.Others(ctx)
 		if err != nil {
 			m.ladder.Log.Warn("cannot read the other nodes' plugins", "error", err)
 		}
 		return others
 	})
-	return ListPluginsResult{Node: m.Node(), Plugins: sched.Map(m.ladder.Workers, plugins, func(plugin *backend.Plugin) Plugin {
-		p, err := plugin.Health(ctx, m.ladder.Workers)
+	return ListPluginsResult{Node: m.Node(), Clustered: m.store.Cluster != nil, Plugins: sched.Map(m.ladder.Workers, plugins, func(plugin *backend.Plugin) Plugin {
+		var p backend.Described
+		var err error
+		if request.NoHealth {
+			p, err = plugin.Describe(ctx)
+		} else {
+			p, err = plugin.Health(ctx, m.ladder.Workers)
+		}
 		out := Plugin{
 			Name: plugin.Name, Driver: p.Info.Driver, Version: p.Info.Version, Healthy: err == nil, Attaches: plugin.Attach != nil,
 			Capabilities: append([]volume.Capability{}, p.Abilities...), AccessModes: append([]volume.AccessMode{}, p.Info.AccessModes...),
-			NodeID: p.Info.NodeID, Topology: p.Info.Topology, MaxVolumes: p.Info.MaxVolumes, Parameters: slices.Clone(p.Info.Parameters),
+			NodeID: p.Info.NodeID, Topology: p.Info.Topology, MaxVolumes: p.Info.MaxVolumes, Parameters: slices.Clone(p.Info.Parameters), Local: p.Info.Local,
+		}
+		for _, name := range slices.Sorted(maps.Keys(set.Classes)) {
+			if class := set.Classes[name]; class.Plugin == plugin.Name {
+				out.Classes = append(out.Classes, PluginClass{Name: name, Size: class.Size, Block: class.Block, Default: name == set.DefaultClass})
+			}
 		}
 		if err != nil {
 			out.Error = err.Error()

@@ -164,6 +164,8 @@ type DrainRequest struct {
 // DeleteRequest is the argument of [Manager.Delete].
 type DeleteRequest struct {
 	Volume string `json:"volume"`
+	// ID, if set, spares a volume that has the name but not this id.
+	ID string `json:"id,omitempty"`
 	// OnlyIfOurs refuses, in a cluster, a volume that this node neither made nor
 	// used last, with [volume.ErrConflict].
 	OnlyIfOurs bool `json:"only_if_ours,omitempty"`

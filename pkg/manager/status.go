@@ -171,9 +171,11 @@ type Snapshot struct {
 	ID     string `json:"id"`
 	Name   string `json:"name"`
 	Volume string `json:"volume"`
-	Plugin string `json:"plugin"`
-	Handle string `json:"handle"`
-	Size   int64  `json:"size"`
+	// VolumeID is the id of the volume that it was taken of, which may be gone.
+	VolumeID string `json:"volume_id,omitempty"`
+	Plugin   string `json:"plugin"`
+	Handle   string `json:"handle"`
+	Size     int64  `json:"size"`
 	// Secrets holds the references of the snapshot's source.
 	Secrets volume.SecretRefs `json:"secrets,omitzero"`
 	// State is creating, created, deleting, damaged or unsupported.
@@ -204,8 +206,21 @@ type Plugin struct {
 	NodeID     string          `json:"node_id,omitempty"`
 	Topology   volume.Topology `json:"topology,omitempty"`
 	MaxVolumes int             `json:"max_volumes,omitempty"`
+	// Local says that only the node that made a volume can reach it.
+	Local bool `json:"local,omitempty"`
+	// Classes are those that use the plugin, sorted by name.
+	Classes []PluginClass `json:"classes,omitempty"`
 	// Nodes lists every node that is expected to run the plugin, this one too.
 	Nodes []PluginNode `json:"nodes"`
+}
+
+// PluginClass is what the manager reports of a [Class].
+type PluginClass struct {
+	Name  string `json:"name"`
+	Size  int64  `json:"size,omitempty"`
+	Block bool   `json:"block,omitempty"`
+	// Default says that it serves a request that names neither class nor plugin.
+	Default bool `json:"default,omitempty"`
 }
 
 // PluginNode is a plugin's health on one node. Another node's is healthy only

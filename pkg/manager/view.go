@@ -155,7 +155,7 @@ func snapshotView(s *record.Snapshot) Snapshot {
 		state, lastError = StateUnsupported, err.Error()
 	}
 	return Snapshot{
-		ID: s.Tags.Token, Name: s.Tags.Name, Volume: s.Source.Name, Plugin: s.Plugin, Handle: s.Handle, Size: s.Size,
+		ID: s.Tags.Token, Name: s.Tags.Name, Volume: s.Source.Name, VolumeID: s.Source.ID, Plugin: s.Plugin, Handle: s.Handle, Size: s.Size,
 		Secrets: s.Source.Secrets, State: state, Created: s.Created, LastError: lastError, Scheduled: s.Scheduled,
 	}
 }

@@ -127,7 +127,7 @@ func (m *Manager) Detach(ctx context.Context, request DetachRequest) (Volume, er
 // Recover or Run finishes, and Cancel calls off.
 func (m *Manager) Delete(ctx context.Context, request DeleteRequest) (DeleteResult, error) {
 	return deleted(call(ctx, m, "Delete", request.Volume, "", func(ctx context.Context) (ops.Result, error) {
-		return m.ops.Delete(ctx, request.Volume, ops.DeleteRequest{OnlyIfOurs: request.OnlyIfOurs, Reclaim: request.Reclaim})
+		return m.ops.Delete(ctx, request.Volume, ops.DeleteRequest{ID: request.ID, OnlyIfOurs: request.OnlyIfOurs, Reclaim: request.Reclaim})
 	}))
 }
 

@@ -582,6 +582,7 @@ components:
       required: [volume]
       properties:
         volume: {type: string}
+        id: {type: string, description: Spares a volume that has the name but not this id.}
         only_if_ours: {type: boolean, description: 'In a cluster, refuse a volume that this node neither made nor used last.'}
         reclaim: {type: boolean, description: 'An engine or an orchestrator asks, so retain counts.'}
     DeleteResult:
@@ -690,6 +691,7 @@ components:
         id: {type: string}
         name: {type: string}
         volume: {type: string}
+        volume_id: {type: string}
         plugin: {type: string}
         handle: {type: string, description: The backend's name for it.}
         size: {type: integer, format: int64, description: In bytes.}
@@ -720,6 +722,7 @@ components:
       required: [volume]
       properties:
         volume: {type: string}
+        id: {type: string, description: 'Finds the volume by its id, if volume is empty.'}
         stats: {type: boolean, description: 'Also report usage, health and holders.'}
         check_backend: {type: boolean, description: Ask the backend whether it still has the volume.}
         local: {type: boolean, description: As in ListRequest.}
@@ -772,12 +775,14 @@ components:
     ListPluginsRequest:
       type: object
       properties:
+        no_health: {type: boolean, description: Leave the backends and the cluster unasked.}
         plugin: {type: string}
     ListPluginsResult:
       type: object
       required: [node, plugins]
       properties:
         node: {type: string}
+        clustered: {type: boolean, description: This node shares its catalog with others.}
         plugins: {type: array, items: {$ref: '#/components/schemas/Plugin'}}
     CheckNodeRequest:
       type: object
@@ -915,6 +920,8 @@ components:
       properties:
         name: {type: string}
         driver: {type: string}
+        local: {type: boolean, description: Only the node that made a volume can reach it.}
+        classes: {type: array, items: {$ref: '#/components/schemas/PluginClass'}}
         version: {type: string}
         healthy: {type: boolean}
         error: {type: string}
@@ -947,6 +954,14 @@ components:
         total: {type: integer, format: int64}
         used: {type: integer, format: int64}
         available: {type: integer, format: int64}
+    PluginClass:
+      type: object
+      required: [name]
+      properties:
+        name: {type: string}
+        size: {type: integer}
+        block: {type: boolean}
+        default: {type: boolean}
     PluginNode:
       type: object
       required: [node, healthy]

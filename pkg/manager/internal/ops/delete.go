@@ -19,12 +19,15 @@ import (
 type deletion struct{}
 
 // DeleteRequest has the options of [Runner.Delete].
-type DeleteRequest struct{ OnlyIfOurs, Reclaim bool }
+type DeleteRequest struct {
+	ID                  string
+	OnlyIfOurs, Reclaim bool
+}
 
 // Delete destroys a volume that Berth owns and that no node holds, or keeps it for a time if its policy says so.
 func (r *Runner) Delete(ctx context.Context, name string, request DeleteRequest) (Result, error) {
 	return r.run(ctx, name, func(ctx context.Context, j *job) (operation, error) {
-		if err := j.use(j.Store.Catalog.Volume(ctx, name)); err != nil {
+		if err := j.use(j.Store.Catalog.Volume(ctx, name)); err != nil || request.ID != "" && request.ID != j.Volume.ID {
 			return nil, errs.Ignore(err, store.ErrNoVolume)
 		}
 		v := &j.Volume
