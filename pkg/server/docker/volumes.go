@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/berth-volumes/berth/pkg/internal/options"
 	"github.com/berth-volumes/berth/pkg/manager"
 	"github.com/berth-volumes/berth/pkg/volume"
 )
@@ -42,9 +43,9 @@ func (d *driver) create(ctx context.Context, req request) (reply, error) {
 			return reply{}, err
 		}
 	}
-	provision, err := parseOptions(req.Opts)
+	provision, err := options.Parse(req.Opts)
 	if err != nil { // asking the plugins costs a call to each backend
-		provision, err = parseOptions(req.Opts, d.declaredParameters(ctx)...)
+		provision, err = options.Parse(req.Opts, d.declaredParameters(ctx)...)
 	}
 	if err != nil {
 		return reply{}, err

@@ -1,4 +1,4 @@
-package docker
+package options
 
 import (
 	"errors"
@@ -6,13 +6,12 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/berth-volumes/berth/pkg/internal/options"
 	"github.com/berth-volumes/berth/pkg/manager"
 	"github.com/berth-volumes/berth/pkg/volume"
 )
 
 func TestOptions(t *testing.T) {
-	got, err := parseOptions(map[string]string{
+	got, err := Parse(map[string]string{
 		"size": "20Gi", "class": "fast", "plugin": "ceph", "fs": "xfs", "block": "", "access": "RWOP",
 		"param": "pool=ssd,x=a=b", "param.csi.example/Features": "layering,exclusive-lock",
 		"mount_option": `noatime,,context="a:b:c1,c2"`, "mkfs-option": "-m 0",
@@ -39,13 +38,13 @@ func TestOptions(t *testing.T) {
 
 func TestOptionsOfOtherDrivers(t *testing.T) {
 	declared := []string{"pool", "imageFeatures", "fsType"}
-	got, err := parseOptions(map[string]string{"fsType": "xfs", "Pool": "ssd", "image_features": "layering,exclusive-lock"}, declared...)
+	got, err := Parse(map[string]string{"fsType": "xfs", "Pool": "ssd", "image_features": "layering,exclusive-lock"}, declared...)
 	want := volume.Spec{FS: "xfs", Parameters: map[string]string{"pool": "ssd", "imageFeatures": "layering,exclusive-lock"}}
 	if err != nil || !reflect.DeepEqual(got.Spec, want) {
 		t.Errorf("got %+v, %v\nwant %+v", got.Spec, err, want)
 	}
 	for _, name := range []string{"pol", "szie", "size.x", "param.", "adopt", "", "-"} {
-		if _, err := parseOptions(map[string]string{name: "1"}, declared...); !errors.Is(err, volume.ErrInvalid) || !strings.Contains(err.Error(), "clone, pool") {
+		if _, err := Parse(map[string]string{name: "1"}, declared...); !errors.Is(err, volume.ErrInvalid) || !strings.Contains(err.Error(), "clone, pool") {
 			t.Errorf("%q: got %v, want the names that there are", name, err)
 		}
 	}
@@ -68,7 +67,7 @@ func TestBadOptions(t *testing.T) {
 		"purpose is":     {"secret.mount": "login"},
 		"access mode":    {"access": "all"},
 	} {
-		_, err := parseOptions(given)
+		_, err := Parse(given)
 		if !errors.Is(err, volume.ErrInvalid) || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%v: got %v, want %q", given, err, want)
 		}
@@ -80,11 +79,11 @@ func FuzzOptions(f *testing.F) {
 	f.Add("mount-option", `a,"b,c`)
 	f.Add("size", "20")
 	f.Fuzz(func(t *testing.T, name, value string) {
-		req, err := parseOptions(map[string]string{name: value})
+		req, err := Parse(map[string]string{name: value})
 		if err != nil && !errors.Is(err, volume.ErrInvalid) || req.Size < 0 {
 			t.Errorf("got size %d and %v", req.Size, err)
 		}
-		if kept := strings.Join(options.SplitList(value), ""); strings.ReplaceAll(kept, ",", "") != strings.ReplaceAll(value, ",", "") {
+		if kept := strings.Join(SplitList(value), ""); strings.ReplaceAll(kept, ",", "") != strings.ReplaceAll(value, ",", "") {
 			t.Errorf("splitting %q left %q", value, kept)
 		}
 	})

@@ -1,4 +1,4 @@
-package docker
+package options
 
 import (
 	"errors"
@@ -6,14 +6,13 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/berth-volumes/berth/pkg/internal/options"
 	"github.com/berth-volumes/berth/pkg/manager"
 	"github.com/berth-volumes/berth/pkg/volume"
 )
 
-// parseOptions reads a volume's options, which are the flags of `berth create`.
+// Parse reads a volume's options, which are the flags of `berth create`.
 // The declared parameters may be given bare, as other drivers take them.
-func parseOptions(given map[string]string, declared ...string) (manager.ProvisionRequest, error) {
+func Parse(given map[string]string, declared ...string) (manager.ProvisionRequest, error) {
 	reader := optionReader{declared: declared, seen: map[string]string{}}
 	for _, name := range slices.Sorted(maps.Keys(given)) {
 		if err := reader.read(name, given[name]); err != nil {
@@ -33,21 +32,21 @@ type optionReader struct {
 func (r *optionReader) read(name, value string) error {
 	prefix, key, keyed := strings.Cut(name, ".")
 	option, known := findOption(prefix)
-	if !known || keyed && (key == "" || option.Kind != options.Pairs && option.Kind != options.Keyed) {
+	if !known || keyed && (key == "" || option.Kind != Pairs && option.Kind != Keyed) {
 		return r.readParameter(name, value)
 	}
 	id := option.Name + "." + key
-	if option.Kind == options.Keyed {
+	if option.Kind == Keyed {
 		id = fold(id)
 	}
 	other, twice := r.seen[id]
 	r.seen[id] = name
 	switch {
-	case twice && option.Kind != options.List && option.Kind != options.Words:
+	case twice && option.Kind != List && option.Kind != Words:
 		return errors.New("it is also given as " + other + ": keep one")
 	case keyed:
 		return option.Set(&r.request, key, value)
-	case value == "" && option.Kind == options.Single: // as from an unset variable
+	case value == "" && option.Kind == Single: // as from an unset variable
 		return errors.New("it is empty: give it a value, or leave it out")
 	}
 	return option.SetWhole(&r.request, value)
@@ -57,12 +56,12 @@ func (r *optionReader) read(name, value string) error {
 // plugin that takes any parameter would let a misspelt option pass.
 func (r *optionReader) readParameter(name, value string) error {
 	if i := slices.IndexFunc(r.declared, func(declared string) bool { return fold(declared) == fold(name) }); i >= 0 {
-		return options.Named("param").Set(&r.request, r.declared[i], value)
+		return Named("param").Set(&r.request, r.declared[i], value)
 	}
 	var names []string
-	for _, option := range options.All {
+	for _, option := range All {
 		switch {
-		case option.Kind == options.Pairs:
+		case option.Kind == Pairs:
 			names = append(names, option.Name+".KEY")
 		case option.Name != "":
 			names = append(names, option.Name)
@@ -71,13 +70,13 @@ func (r *optionReader) readParameter(name, value string) error {
 	return errors.New("there is no such option: use " + strings.Join(append(names, r.declared...), ", "))
 }
 
-func findOption(name string) (options.Option, bool) {
-	for _, option := range options.All {
+func findOption(name string) (Option, bool) {
+	for _, option := range All {
 		if name := fold(name); name != "" && (name == fold(option.Name) || name == fold(option.Alias)) {
 			return option, true
 		}
 	}
-	return options.Option{}, false
+	return Option{}, false
 }
 
 var separators = strings.NewReplacer("-", "", "_", "")
