@@ -101,7 +101,7 @@ func (a *app) runAgent(ctx context.Context, readyTimeout time.Duration) error {
 	current := &running{app: a, file: file, plugins: c.Plugins}
 	a.log.Info("starting", "version", a.version().Version, "root", a.root)
 	return agent.Run(ctx, agent.Config{
-		Manager: c, Secrets: file.Secrets, Socket: a.socketPath(), Serve: file.Serve,
+		Manager: c, Secrets: file.Secrets, Socket: a.socketPath(), Serve: file.Serve, Version: a.version().Version,
 		ReadyTimeout: readyTimeout, Clock: a.clock, Reload: current.reload, Hangups: hangups,
 	})
 }

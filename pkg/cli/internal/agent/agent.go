@@ -17,12 +17,14 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"google.golang.org/grpc"
 	"k8s.io/utils/clock"
 
 	"github.com/berth-volumes/berth/pkg/internal/advice"
 	"github.com/berth-volumes/berth/pkg/internal/unixsock"
 	"github.com/berth-volumes/berth/pkg/manager"
 	"github.com/berth-volumes/berth/pkg/server/api"
+	"github.com/berth-volumes/berth/pkg/server/csi"
 	"github.com/berth-volumes/berth/pkg/server/docker"
 	"github.com/berth-volumes/berth/pkg/server/nomad"
 	"github.com/berth-volumes/berth/pkg/volume"
@@ -38,6 +40,8 @@ type Config struct {
 	// Socket is the path at which commands look for the agent.
 	Socket string
 	Serve  Serve
+	// Version is the program's.
+	Version string
 	// ReadyTimeout is the longest that recovery delays readiness.
 	ReadyTimeout time.Duration
 	Clock        clock.Clock
@@ -86,6 +90,7 @@ func Run(ctx context.Context, config Config) error {
 	// Background work goes on while the last requests finish.
 	background, stop := context.WithCancel(context.WithoutCancel(ctx))
 	a.doors = &doors{root: &socket{path: a.Socket, log: a.log}, handler: a.routes(registry), plugins: docker.New(a.manager), log: a.log, failed: fail}
+	a.doors.driver = func() *grpc.Server { return csi.New(a.manager, csi.Config{Version: a.Version}) }
 	err := a.doors.change(ctx, a.Serve, func() error { return nil })
 	if err == nil {
 		go func() { fail(a.manager.Run(background)) }()

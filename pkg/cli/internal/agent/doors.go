@@ -9,20 +9,24 @@ import (
 	"net/http"
 	"sync"
 	"sync/atomic"
+
+	"google.golang.org/grpc"
 )
 
 // doors keeps the agent's listeners as a [Serve] says.
 type doors struct {
 	root             *socket      // at which commands look for the agent
 	handler, plugins http.Handler // of the API, and of Docker's protocol
+	driver           func() *grpc.Server
 	log              *slog.Logger
 	failed           func(error)
 
-	serve               Serve
-	socket, docker, tcp *door
-	dockerSocket        atomic.Pointer[socket]
-	credentials         atomic.Pointer[credentials]
-	closing             sync.WaitGroup
+	serve                   Serve
+	socket, docker, tcp     *door
+	csi                     *csiDoor
+	dockerSocket, csiSocket atomic.Pointer[socket]
+	credentials             atomic.Pointer[credentials]
+	closing                 sync.WaitGroup
 }
 
 // change moves the doors to serve, if that can be done and accept then agrees.
@@ -39,9 +43,9 @@ func (d *doors) change(ctx context.Context, serve Serve, accept func() error) (e
 		}
 	}
 
-	var root, docker, tcp net.Listener
+	var root, docker, csi, tcp net.Listener
 	defer func() {
-		for _, listener := range []net.Listener{root, docker, tcp} {
+		for _, listener := range []net.Listener{root, docker, csi, tcp} {
 			if err != nil && listener != nil {
 				_ = listener.Close()
 			}
@@ -58,6 +62,14 @@ func (d *doors) change(ctx context.Context, serve Serve, accept func() error) (e
 		dockerSocket = &socket{path: serve.Docker, makeDir: true, log: d.log}
 		if docker, err = dockerSocket.open(ctx); err != nil {
 			return fmt.Errorf("serve.docker: %w", err)
+		}
+	}
+	movesCSI := serve.CSI != d.serve.CSI
+	var csiSocket *socket
+	if movesCSI && serve.CSI != "" {
+		csiSocket = &socket{path: serve.CSI, makeDir: true, log: d.log}
+		if csi, err = csiSocket.open(ctx); err != nil {
+			return fmt.Errorf("serve.csi: %w", err)
 		}
 	}
 	if movesTCP && serve.TCP.Address != "" {
@@ -88,6 +100,14 @@ func (d *doors) change(ctx context.Context, serve Serve, accept func() error) (e
 	if docker != nil {
 		d.docker = openDoor(impatient{docker}, d.plugins, d.log, d.failed)
 	}
+	if movesCSI {
+		d.csiSocket.Store(csiSocket)
+		d.closing.Go(d.csi.close)
+		d.csi = nil
+	}
+	if csi != nil {
+		d.csi = openCSIDoor(csi, d.driver(), d.log, d.failed)
+	}
 	if movesTCP {
 		d.retire(&d.tcp)
 	}
@@ -100,7 +120,7 @@ func (d *doors) change(ctx context.Context, serve Serve, accept func() error) (e
 
 // lostSockets returns the paths that should lead to the agent and do not.
 func (d *doors) lostSockets() (paths []string) {
-	for _, s := range []*socket{d.root, d.dockerSocket.Load()} {
+	for _, s := range []*socket{d.root, d.dockerSocket.Load(), d.csiSocket.Load()} {
 		if s != nil && !s.inPlace() {
 			paths = append(paths, s.path)
 		}
@@ -117,5 +137,6 @@ func (d *doors) close() {
 	d.retire(&d.socket)
 	d.retire(&d.docker)
 	d.retire(&d.tcp)
+	d.closing.Go(d.csi.close)
 	d.closing.Wait()
 }

@@ -3,6 +3,7 @@ package agent
 import (
 	"net"
 	"path/filepath"
+	"strings"
 
 	"github.com/berth-volumes/berth/pkg/volume"
 )
@@ -14,7 +15,9 @@ type Serve struct {
 	Group string `yaml:"group"`
 	// Docker is the path of a socket for Docker's volume plugin protocol.
 	Docker string `yaml:"docker"`
-	TCP    TCP    `yaml:"tcp"`
+	// CSI is the path of a socket on which the agent is a CSI driver.
+	CSI string `yaml:"csi"`
+	TCP TCP    `yaml:"tcp"`
 }
 
 // TCP offers the API to other machines. The zero value is off. Every field but
@@ -35,6 +38,9 @@ func (s Serve) Check() error {
 	// Docker looks only for that ending, and "false" must not become a socket.
 	if s.Docker != "" && (!filepath.IsAbs(s.Docker) || filepath.Ext(s.Docker) != ".sock") {
 		return volume.Errorf(volume.ErrInvalid, "serve.docker must be a path that ends in .sock, such as /run/docker/plugins/berth.sock: leave it out for none")
+	}
+	if s.CSI != "" && (!filepath.IsAbs(s.CSI) || filepath.Ext(s.CSI) != ".sock" || strings.Contains(s.CSI, "unix:")) {
+		return volume.Errorf(volume.ErrInvalid, "serve.csi must be a path that ends in .sock, with no unix://, such as /run/berth/csi.sock: leave it out for none")
 	}
 	tcp := s.TCP
 	if tcp == (TCP{}) {

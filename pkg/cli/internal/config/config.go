@@ -101,7 +101,7 @@ func read(r io.Reader, dir string, types []Type) (*File, error) {
 
 	top.Secrets.Dir = cmp.Or(top.Secrets.Dir, "secrets")
 	tcp := &top.Serve.TCP
-	paths := []*string{&top.Secrets.Dir, &top.Serve.Docker, &tcp.Cert, &tcp.Key, &tcp.TokenFile, &tcp.ClientCA}
+	paths := []*string{&top.Secrets.Dir, &top.Serve.Docker, &top.Serve.CSI, &tcp.Cert, &tcp.Key, &tcp.TokenFile, &tcp.ClientCA}
 	if etcd := top.Cluster.Etcd; etcd != nil {
 		paths = append(paths, &etcd.CAFile, &etcd.CertFile, &etcd.KeyFile)
 	}
