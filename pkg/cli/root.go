@@ -50,7 +50,7 @@ func (a *app) rootCommand() *cobra.Command {
 	root.SetErr(a.stderr)
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		if cmd.HasSubCommands() && cmd.Flags().NArg() > 0 { // the flag was meant for a mistyped command
-			return cmd.Args(cmd, cmd.Flags().Args())
+			return cmp.Or(cmd.Args(cmd, cmd.Flags().Args()), err)
 		}
 		if bad, ok := errors.AsType[*pflag.InvalidValueError](err); ok {
 			return fmt.Errorf("--%s: %w", bad.GetFlag().Name, bad.Unwrap())
