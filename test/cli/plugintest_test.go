@@ -15,7 +15,7 @@ func TestPluginsTest(t *testing.T) {
 	t.Parallel()
 	dir := testenv.Dir(t)
 	images := filepath.Join(dir, "images")
-	n := berthcmd.New(t, "plugins: {test: {type: loop, dir: "+images+"}}\nclasses: {kept: {plugin: test, fs: ext2}}")
+	n := berthcmd.New(t, "plugins: {test: {type: loop, dir: "+images+"}}\nclasses: {kept: {plugin: test, fs: ext2}, broken: {plugin: test, mkfsOptions: [--no-such-option]}}")
 	n.Run("create", "mine", "--plugin", "test", "--size", "16Mi")
 	path := strings.TrimSpace(n.Run("mount", "mine", "--workload", "w"))
 	berthcmd.PutData(t, path, "mine")
@@ -28,8 +28,7 @@ func TestPluginsTest(t *testing.T) {
 	berthcmd.WantText(t, out, "list     passed", "fence    absent  the plugin lacks fence", "ladder   passed")
 	berthcmd.WantText(t, n.Run("plugins", "test"), "healthy")
 
-	// No xfs is this small.
-	failed := n.Try(args("--fs", "xfs", "--size", "1Mi", "--only", "steps,capacity", "-o", "json")...)
+	failed := n.Try(args("--class", "broken", "--size", "16Mi", "--only", "steps,capacity", "-o", "json")...)
 	var report struct {
 		Results []struct {
 			Status   string
@@ -43,6 +42,8 @@ func TestPluginsTest(t *testing.T) {
 
 	for want, wrong := range map[string][]string{
 		`no plugin "nope"`:      {"plugins", "test", "nope"},
+		"unknown flag: --bogus": {"plugins", "loop", "--bogus"},
+		"too few for xfs":       args("--fs", "xfs", "--size", "1Mi"),
 		`no class "kept"`:       {"plugins", "test", "loop", "--class", "kept"},
 		`no ability "speed"`:    args("--only", "speed"),
 		`no parameter "pool"`:   args("--param", "pool=a"),

@@ -50,10 +50,14 @@ func testClaims(s *suite) {
 	options := u.vol.MountOptions
 	defer func() { u.vol.MountOptions = options }()
 	u.vol.MountOptions = append(slices.Clone(options), "noexec")
-	if err := u.try(mounted); err != nil {
-		mountOptions.refuses("MountDevice with the option noexec", err, volume.ErrInvalid, volume.ErrUnsupported)
-	} else if !u.warned.Load() {
-		u.to(claimed)
+	err := u.try(mounted)
+	warned := u.warned.Load()
+	if err == nil {
+		err = u.try(claimed)
+	}
+	if err != nil {
+		mountOptions.refuses("a mount with the option noexec", err, volume.ErrInvalid, volume.ErrUnsupported)
+	} else if !warned && !u.warned.Load() {
 		mountOptions.require(statFS(u.path()).Flags&unix.ST_NOEXEC != 0, "a volume with the mount option noexec has a claim without it")
 	}
 	u.to(connected)

@@ -163,9 +163,11 @@ func Run(config Config, offer func(name string, run func() Result)) (Report, err
 func newSuite(config Config) (*suite, error) {
 	config.Size = cmp.Or(config.Size, 320<<20)
 	config.Timeout = cmp.Or(config.Timeout, 5*time.Minute)
-	config.Options = manager.Options{Spec: config.Options.Spec} // the rest is no business of a plugin's
-	config.Options.Block, config.Options.FS = false, strings.ToLower(config.Options.FS)
-	access, err := volume.ParseAccessMode(string(cmp.Or(config.Options.Access, volume.SingleNodeWriter)))
+	given := config.Options // the rest of it is no business of a plugin's
+	config.Options = manager.Options{Spec: volume.Spec{
+		FS: strings.ToLower(given.FS), MountOptions: given.MountOptions, MkfsOptions: given.MkfsOptions, Parameters: given.Parameters, Secrets: given.Secrets,
+	}}
+	access, err := volume.ParseAccessMode(string(cmp.Or(given.Access, volume.SingleNodeWriter)))
 	if err != nil {
 		return nil, err
 	} else if access.ReadOnly() {
@@ -207,12 +209,18 @@ func (s *suite) fitConfig() error {
 	case !s.can(volume.CanProvision) && s.Handle == "":
 		return volume.Errorf(volume.ErrInvalid, "the plugin cannot create volumes: give the handle of an empty one to overwrite")
 	}
+	// Any other failure is the plugin's, and the cases report it.
+	var refusal error
+	s.run(testCase{run: func(s *suite) { refusal = s.prepare(s.draft("trial")) }})
+	if isAny(refusal, volume.ErrInvalid, volume.ErrUnsupported) {
+		return volume.Errorf(volume.ErrInvalid, "the plugin refuses the volumes' settings: %s", s.hidden.redact(refusal.Error()))
+	}
 	return nil
 }
 
 func (s *suite) runAll(offer func(string, func() Result)) (report Report, err error) {
 	if start := s.run(testCase{run: (*suite).start}); start.Status == Failed {
-		err = fmt.Errorf("the plugin does not start: %s", start.Failures[0])
+		err = fmt.Errorf("the plugin does not start: %s", start.Failures[0].Seen)
 	} else if err = s.fitConfig(); err == nil {
 		for _, c := range cases {
 			offer(c.name, func() Result {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/berth-volumes/berth/pkg/disk"
 	"github.com/berth-volumes/berth/pkg/volume"
+	"github.com/berth-volumes/berth/plugins/tmpfs"
 	"github.com/berth-volumes/berth/util/mountns"
 )
 
@@ -121,12 +122,42 @@ func TestThePluginPassesWithoutABug(t *testing.T) {
 	}
 }
 
+// forgetful is an ephemeral plugin that does not say so.
+type forgetful struct{ *tmpfs.Plugin }
+
+func (p forgetful) Info(ctx context.Context) (volume.Info, error) {
+	info, err := p.Plugin.Info(ctx)
+	info.Ephemeral = false
+	return info, err
+}
+
+func TestContentsMayGoOnlyIfThePluginSaysSo(t *testing.T) {
+	t.Parallel()
+	config := Config{Size: 8 << 20, Dir: memory(t), New: func() volume.Plugin { return tmpfs.New(tmpfs.Config{}) }}
+	report, err := Run(config, func(_ string, run func() Result) { run() })
+	if check(t, err); !report.OK() {
+		t.Fatalf("%v\n%s", failures(report), report)
+	}
+	config.New = func() volume.Plugin { return forgetful{tmpfs.New(tmpfs.Config{})} }
+	report, err = Run(config, func(name string, run func() Result) {
+		if name == "steps" {
+			run()
+		}
+	})
+	if found := failures(report); err != nil || len(found) != 1 || found[0].Rule != string(keepsData) {
+		t.Fatalf("got the failures %v and the error %v", found, err)
+	}
+}
+
 func TestEveryPlantedBugIsCaught(t *testing.T) {
 	t.Parallel()
 	for _, bug := range bugs {
 		t.Run(bug.name, func(t *testing.T) {
 			t.Parallel()
 			report, _ := runPlanted(t, bug.name, bug.caughtBy)
+			for tries := 1; tries < 5 && strings.Contains(report.String(), nameWasTaken); tries++ {
+				report, _ = runPlanted(t, bug.name, bug.caughtBy)
+			}
 			found := failures(report)
 			if !slices.ContainsFunc(found, func(f Failure) bool { return f.Rule == string(bug.rule) && f.Seen != "" }) {
 				t.Fatalf("case %s did not quote\n%s\nbut gave %v", bug.caughtBy, bug.rule, found)

@@ -112,6 +112,8 @@ func (u *use) succeeds(when string) {
 	disconnects.explains(when, func() { u.to(connected) })
 }
 
+const nameWasTaken = "another program took the device's name first"
+
 // reboot takes away what a reboot does: the plugin's memory, the mounts and a loop
 // device, whose name then goes to another disk. Any other device can only be disconnected.
 func (u *use) reboot() (squatter volume.Device) {
@@ -121,7 +123,9 @@ func (u *use) reboot() (squatter volume.Device) {
 	defer u.restart()
 	rule("").require(unmountUnder(u.path()) && unmountUnder(u.globalPath()), "the volume cannot be unmounted for a reboot")
 	if device := u.device; dropLoop(device) {
-		squatter = u.s.squat(device)
+		if squatter = u.s.squat(device); squatter.Path == "" {
+			u.s.note(nameWasTaken)
+		}
 	} else if device.Path != "" {
 		u.restart()
 		disconnects.must("Disconnect", u.down(connected))

@@ -32,8 +32,8 @@ type Config struct {
 	// restart and for a second node, which has another [volume.Host]. Every plugin
 	// that it returns must reach the same backend.
 	New func() volume.Plugin
-	// Options.Spec applies to every volume, but for Block. The other options are
-	// not used.
+	// Options give every volume its filesystem, access mode, mount and mkfs
+	// options, parameters and secrets. The others are not used.
 	Options manager.Options
 	// SnapshotParameters go with every snapshot.
 	SnapshotParameters map[string]string
