@@ -64,7 +64,9 @@ func (p mountPoint) isEmptyFile() bool { return p.is(unix.S_IFREG) && p.size == 
 
 func openMountPoint(path string, block bool) (mountPoint, error) {
 	fd, err := unix.Open(path, pathFlags, 0)
-	if err != nil {
+	if errors.Is(err, unix.ENOENT) {
+		return mountPoint{}, volume.Errorf(volume.ErrConflict, "the mount point %s was removed (%w): stop what removes it, or use another target", path, err)
+	} else if err != nil {
 		return mountPoint{}, failed(err, "open %s", path)
 	}
 	point := mountPoint{fd: fd, path: path}

@@ -162,6 +162,9 @@ func (d Deviceless) MountSource(ctx context.Context, req volume.MountDeviceReque
 		params = append(params, mountopt.Param{Key: key, Value: value, HasValue: hasValue})
 	}
 	fd, err := mountFrom(ctx, d.FS, source, slices.Concat(params, options.Params, labelParams(req.SELinuxLabel)), options.Attributes)
+	if errors.Is(err, unix.EINVAL) {
+		err = volume.Errorf(volume.ErrInvalid, "%w: check the volume's mount options and SELinux label", err)
+	}
 	if err != nil {
 		return volume.GlobalMount{}, volume.NoEffect(err)
 	}

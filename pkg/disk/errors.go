@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"slices"
 
 	"golang.org/x/sys/unix"
 	mount "k8s.io/mount-utils"
@@ -17,19 +18,50 @@ func failed(err error, format string, args ...any) error {
 	if err == nil {
 		return nil
 	}
-	what := fmt.Sprintf(format, args...)
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
 		err = pathErr.Err
 	}
-	switch {
-	case errors.Is(err, fs.ErrPermission) && !hasCapability(unix.CAP_SYS_ADMIN):
-		return volume.Errorf(volume.ErrUnsupported, "%s: %w: %s", what, err, needRoot)
-	case errors.Is(err, unix.ENOSYS):
-		return volume.Errorf(volume.ErrUnsupported, "%s: %w: %s", what, err, needKernel)
-	case errors.Is(err, unix.ENOSPC), errors.Is(err, unix.EDQUOT):
-		return volume.Errorf(volume.ErrNoSpace, "%s: %w: free some space and try again", what, err)
+	return Classify(fmt.Errorf("%s: %w", fmt.Sprintf(format, args...), err))
+}
+
+var classes = []error{
+	volume.ErrInvalid, volume.ErrNotFound, volume.ErrConflict, volume.ErrInUse, volume.ErrUnsupported, volume.ErrUnavailable, volume.ErrNeedsRepair,
+}
+
+// Classify gives a system call's error a class and a way out, unless it has a class.
+// Only what can pass by itself is [volume.ErrUnavailable]. Codes whose meaning
+// depends on the call, such as ENOENT, EBUSY and EINVAL, are the caller's to class.
+func Classify(err error) error {
+	errno, ok := errors.AsType[unix.Errno](err)
+	if !ok || slices.ContainsFunc(classes, func(class error) bool { return errors.Is(err, class) }) {
+		return err
 	}
-	return fmt.Errorf("%s: %w", what, err)
+	class, advice := volume.ErrUnsupported, ""
+	switch errno { //nolint:exhaustive // the rest have no one meaning
+	case unix.EPERM, unix.EACCES:
+		if advice = needRoot; hasCapability(unix.CAP_SYS_ADMIN) {
+			advice = "even root is refused, as by an immutable file, a file server, a security module or a container's limits"
+		}
+	case unix.ENOSYS:
+		advice = needKernel
+	case unix.EOPNOTSUPP:
+		advice = "use a filesystem or a device that can do this"
+	case unix.EROFS:
+		advice = "make that filesystem writable"
+	case unix.ENAMETOOLONG, unix.ELOOP, unix.ENOTDIR:
+		class, advice = volume.ErrInvalid, "correct the path"
+	case unix.EUCLEAN, unix.EBADMSG:
+		class, advice = volume.ErrNeedsRepair, "that filesystem is damaged, and the kernel log says more"
+	case unix.ENOSPC, unix.EDQUOT:
+		class, advice = volume.ErrNoSpace, "free some space and try again"
+	case unix.ENOMEM, unix.EMFILE, unix.ENFILE, unix.ENOLCK, unix.EAGAIN, unix.EINTR:
+		class, advice = volume.ErrUnavailable, "try again when the node is less busy"
+	case unix.EIO, unix.ETIMEDOUT, unix.ESTALE, unix.ENOTCONN, unix.EHOSTDOWN:
+		class, advice = volume.ErrUnavailable, "check whether the volume's backend is full or down"
+	default:
+		return err
+	}
+	return volume.Errorf(class, "%w: %s", err, advice)
 }
 
 const (

@@ -173,11 +173,7 @@ func (d *device) zeroAll(regions []superblock.Region) error {
 
 // flush also reports a write that was lost since the device was opened, whoever made it.
 func (d *device) flush() error {
-	err := d.file.Sync()
-	if errors.Is(err, unix.EIO) {
-		return volume.Errorf(volume.ErrUnavailable, "%w: check whether the volume's backend is full or down", failed(err, "flush %s", d.Path))
-	}
-	return failed(err, "flush %s", d.Path)
+	return failed(d.file.Sync(), "flush %s", d.Path)
 }
 
 func (d *device) zero(region superblock.Region) error {

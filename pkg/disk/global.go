@@ -83,7 +83,7 @@ func removeGlobal(path string) error {
 
 var (
 	errNotMounted = volume.Errorf(volume.ErrNotFound, "it is not mounted")
-	errDead       = volume.Errorf(volume.ErrUnavailable, "its filesystem has shut down after an error: release all of its claims, then mount it again")
+	errDead       = volume.Errorf(volume.ErrConflict, "its filesystem has shut down after an error: release all of its claims, then mount it again")
 )
 
 func errOccupied(path string) error {
@@ -241,7 +241,7 @@ func explainMount(err error, vol volume.Volume, c contents, dev *device) error {
 	case errno == unix.EUCLEAN, errno == unix.EBADMSG, errno == unix.EINVAL, errno == unix.EIO && c.Type == "btrfs":
 		return needsRepair(vol, "the kernel will not mount its %s filesystem (%v; the kernel log says more)", c.Type, errno)
 	case errno == unix.EIO:
-		return volume.Errorf(volume.ErrUnavailable, "%w: check the volume's backend, or %v", err, repairOf(vol))
+		return volume.Errorf(volume.ErrUnavailable, "%w, or %v", err, repairOf(vol))
 	}
 	return err
 }

@@ -30,7 +30,11 @@ func ensureReadOnlyView(ctx context.Context, store int, dev *device) (uint64, er
 	if err == nil {
 		err = view.Keep()
 	}
-	if err != nil {
+	if errors.Is(err, loopdev.ErrTaken) {
+		return 0, volume.Errorf(volume.ErrUnavailable, "make a read-only view of %s: %w: try again", dev.Path, err)
+	} else if errors.Is(err, fs.ErrNotExist) {
+		return 0, volume.Errorf(volume.ErrUnsupported, "a read-only view of %s needs loop devices (%w): load their module, or give the container the host's /dev", dev.Path, err)
+	} else if err != nil {
 		return 0, failed(err, "make a read-only view of %s", dev.Path)
 	}
 	id, err := Describe(view.Path)

@@ -51,7 +51,7 @@ func checkWritable(src *source, req volume.SetUpRequest) error {
 		stopped = err == nil && !details.readOnly && !options.ReadOnly() && !req.Volume.Access.ReadOnly()
 	}
 	if stopped {
-		return volume.Errorf(volume.ErrUnavailable, stoppedWrites)
+		return volume.Errorf(volume.ErrConflict, stoppedWrites)
 	}
 	return nil
 }

@@ -63,7 +63,7 @@ func (p *Plugin) attach(ctx context.Context, image *os.File, vol volume.Volume, 
 	if err := hold(ctx, image, useFor(vol.Access, readOnly)); errors.Is(err, errHeld) {
 		return loopdev.Device{}, volume.NoEffect(volume.Errorf(volume.ErrConflict, "%w: release it there first", err))
 	} else if err != nil {
-		return loopdev.Device{}, err
+		return loopdev.Device{}, hostfs.Classify(err)
 	}
 	if !readOnly {
 		p.beginTenure(image)
@@ -72,12 +72,20 @@ func (p *Plugin) attach(ctx context.Context, image *os.File, vol volume.Volume, 
 	if err != nil {
 		unlock(image)
 	}
-	return device, hostfs.Classify(err)
+	return device, classifyLoop(err)
+}
+
+// classifyLoop knows the races for a loop device that another try can win.
+func classifyLoop(err error) error {
+	if errors.Is(err, loopdev.ErrTaken) || errors.Is(err, loopdev.ErrNotAttached) || errors.Is(err, loopdev.ErrBusy) {
+		return volume.Errorf(volume.ErrUnavailable, "%w: try again", err)
+	}
+	return hostfs.Classify(err)
 }
 
 func connected(device loopdev.Device, tenure string) (volume.Device, error) {
 	if err := device.Keep(); err != nil {
-		return volume.Device{}, err
+		return volume.Device{}, classifyLoop(err)
 	}
 	id, err := disk.Describe(device.Path)
 	id.Tenure = tenure

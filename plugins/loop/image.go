@@ -42,7 +42,7 @@ func openVolume(vol volume.Volume, flags int) (*os.File, error) {
 	}
 	if err := checkIdentity(file, vol); err != nil {
 		file.Close()
-		return nil, err
+		return nil, hostfs.Classify(err)
 	}
 	return file, nil
 }

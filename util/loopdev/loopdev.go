@@ -62,7 +62,7 @@ func Attach(ctx context.Context, file *os.File, config Config) (Device, error) {
 	defer control.Close()
 
 	var device Device
-	err = retry.On(ctx, 20*retry.Brief, errTaken, func() error {
+	err = retry.On(ctx, 20*retry.Brief, ErrTaken, func() error {
 		number, err := unix.IoctlRetInt(int(control.Fd()), unix.LOOP_CTL_GET_FREE)
 		if err != nil {
 			return fmt.Errorf("allocate a loop device: %w", err)
@@ -73,13 +73,14 @@ func Attach(ctx context.Context, file *os.File, config Config) (Device, error) {
 	return device, err
 }
 
-var errTaken = errors.New("other processes keep taking each free loop device")
+// ErrTaken means that Attach lost every race for a free device.
+var ErrTaken = errors.New("other processes keep taking each free loop device")
 
 func configure(file *os.File, number int, config Config) (Device, error) {
 	device := Device{Path: nodePath(number), ReadOnly: config.ReadOnly, label: label(config.Key)}
 	node, err := openNode(device.Path, os.O_RDWR)
 	if errors.Is(err, unix.ENXIO) {
-		return Device{}, errTaken
+		return Device{}, ErrTaken
 	} else if err != nil {
 		return Device{}, err
 	}
@@ -97,7 +98,7 @@ func configure(file *os.File, number int, config Config) (Device, error) {
 	if err := unix.IoctlLoopConfigure(int(node.Fd()), &request); err != nil {
 		_ = setMark(file, config.Key, number, unix.F_UNLCK) // Find sees through a stale mark
 		if errors.Is(err, unix.EBUSY) {
-			return Device{}, errTaken
+			return Device{}, ErrTaken
 		}
 		return Device{}, fmt.Errorf("attach %s to %s: %w", file.Name(), device.Path, err)
 	}

@@ -176,6 +176,12 @@ func (s Store) Grow(name string, size int64, apply func(int64) error) (int64, er
 	return n.Size, s.writeNote(name, n)
 }
 
+// Capacity returns the room on the store's filesystem.
+func (s Store) Capacity() (volume.Capacity, error) {
+	room, err := hostfs.Capacity(fdPath(s.fd(), ""))
+	return room, failed(err, "statfs", s.Name())
+}
+
 func (s Store) entries() ([]fs.DirEntry, error) {
 	entries, err := os.ReadDir(fdPath(s.fd(), ""))
 	return entries, failed(err, "read", s.Name())
@@ -238,10 +244,11 @@ func (s Store) Remove(ctx context.Context, name string, vol volume.Volume, check
 		if err != nil {
 			return volume.NoEffect(err)
 		}
-		if isNameOf(name, vol.Tags.Token) { // so that half of a volume is never mounted
-			err = failed(unix.Renameat(s.fd(), name, s.fd(), name+partialSuffix), "rename", dir.Name())
-		} else {
+		// The new name keeps half of a volume from being mounted.
+		if !isNameOf(name, vol.Tags.Token) {
 			err = s.removeTree(ctx, name)
+		} else if err := unix.Renameat(s.fd(), name, s.fd(), name+partialSuffix); err != nil {
+			return failed(err, "rename", dir.Name())
 		}
 	} else if errors.Is(err, volume.ErrNotFound) {
 		err = nil
@@ -251,10 +258,13 @@ func (s Store) Remove(ctx context.Context, name string, vol volume.Volume, check
 	if err == nil && isNameOf(name, vol.Tags.Token) {
 		err = s.removeRemains(ctx, name)
 	}
-	if err != nil {
-		return err
+	if err == nil {
+		err = failed(s.Sync(), "sync", s.Name())
 	}
-	return failed(s.Sync(), "sync", s.Name())
+	if err != nil && ctx.Err() == nil && !errors.Is(err, volume.ErrUnavailable) {
+		return errors.New(err.Error()) // most classes would say that the volume is intact
+	}
+	return err
 }
 
 // removeRemains removes what lies beside a directory that Berth made.

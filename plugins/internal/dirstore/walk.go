@@ -31,14 +31,13 @@ func walk(ctx context.Context, parent int, name, path string, visit visitor) err
 		return err
 	}
 	fd, err := unix.Openat2(parent, name, &unix.OpenHow{
-		Flags: unix.O_PATH | unix.O_NOFOLLOW | unix.O_CLOEXEC, Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_XDEV,
+		Flags: unix.O_PATH | unix.O_NOFOLLOW | unix.O_CLOEXEC, Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_XDEV | unix.RESOLVE_NO_SYMLINKS,
 	})
 	switch {
 	case errors.Is(err, unix.ENOENT):
 		return nil
 	case errors.Is(err, unix.EXDEV):
-		// It has no class, since ErrInUse would say that a removal had not begun.
-		return errors.New("something is mounted at " + path + ": unmount it")
+		return errMounted(path)
 	case err != nil:
 		return failed(err, "open", path)
 	}
@@ -87,7 +86,11 @@ func (s Store) removeTree(ctx context.Context, name string) error {
 func (s Store) checkNoMounts(name string) error {
 	mounts, err := mountinfo.GetMounts(mountinfo.PrefixFilter(s.path(name)))
 	if len(mounts) > 0 {
-		return volume.Errorf(volume.ErrInUse, "something is mounted at %s, in the volume: unmount it", mounts[0].Mountpoint)
+		return errMounted(mounts[0].Mountpoint)
 	}
 	return err
+}
+
+func errMounted(path string) error {
+	return volume.Errorf(volume.ErrInUse, "something is mounted at %s, in the volume: unmount it", path)
 }

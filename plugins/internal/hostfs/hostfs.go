@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/berth-volumes/berth/pkg/disk"
 	"github.com/berth-volumes/berth/pkg/volume"
 	"github.com/berth-volumes/berth/util/durable"
 )
@@ -23,7 +24,7 @@ func Classify(err error) error {
 	case errors.Is(err, fs.ErrPermission) && os.Geteuid() != 0:
 		return volume.Errorf(volume.ErrUnsupported, "%w: run as root (with sudo)", err)
 	}
-	return err
+	return disk.Classify(err)
 }
 
 func IsAbsent(err error) bool { return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) }
