@@ -26,6 +26,10 @@ type MountDeviceRequest struct {
 	ReadOnly bool
 	// SELinuxLabel, if set, is the mount's context.
 	SELinuxLabel string
+	// Workload and Labels are those of the volume's oldest claim on this node. They
+	// are empty if it is mounted for other work, such as a growth.
+	Workload string
+	Labels   map[string]string
 	// Previous is MountDevice's last result in this boot, or zero.
 	Previous GlobalMount
 }

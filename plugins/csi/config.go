@@ -36,6 +36,9 @@ type Config struct {
 	// CreateTarget makes the target path before publishing, for a driver that
 	// expects it to exist.
 	CreateTarget bool `yaml:"createTarget"`
+	// PodInfo sends the claim's workload and labels with NodePublishVolume, as a
+	// kubelet does for podInfoOnMount. A volume then serves one workload at a time.
+	PodInfo bool `yaml:"podInfo"`
 	// PathRoot is a directory to keep every staging and target path in, for a
 	// driver that cannot see Berth's root.
 	PathRoot string `yaml:"pathRoot"`

@@ -39,10 +39,12 @@ func (p *Plugin) MountDevice(ctx context.Context, req volume.MountDeviceRequest)
 	case errors.Is(err, volume.ErrNotFound):
 		err = p.publishAfresh(ctx, req, s)
 	case errors.Is(err, volume.ErrUnavailable) && s.noted && !s.block:
-		err = p.revive(ctx, req, s)
+		err = p.republish(ctx, req, s, errDead)
 	case err != nil:
 	case s.isForeign(found, req.Previous):
 		err = errForeign(s)
+	case p.isForAnother(s, req.Workload):
+		err = p.republish(ctx, req, s, nil)
 	case !s.shows(found):
 		err = p.publish(ctx, req, s)
 	}
@@ -72,11 +74,14 @@ func errForeign(s *site) error {
 	return volume.NoEffect(volume.Errorf(volume.ErrConflict, "what is mounted at %s is not what the CSI driver published for this volume: unmount it", s.Target))
 }
 
-// revive replaces a dead mount, such as a FUSE driver leaves when it restarts.
-func (p *Plugin) revive(ctx context.Context, req volume.MountDeviceRequest, s *site) error {
+// errDead is for a mount such as a FUSE driver leaves when it restarts.
+var errDead = volume.NoEffect(volume.Errorf(volume.ErrConflict, "what the CSI driver published is dead: release all of its claims, then mount it again"))
+
+// republish replaces what is published. If that has users, it stays, and the result is inUse.
+func (p *Plugin) republish(ctx context.Context, req volume.MountDeviceRequest, s *site, inUse error) error {
 	err := p.takeDown(ctx, volume.UnmountDeviceRequest{Volume: req.Volume, Global: req.Previous, Path: req.Path}, s, true)
 	if errors.Is(err, volume.ErrInUse) {
-		return volume.NoEffect(volume.Errorf(volume.ErrUnavailable, "what the CSI driver published is dead: release all of its claims, then mount it again"))
+		return inUse
 	} else if err != nil {
 		return err
 	}
@@ -125,7 +130,9 @@ func (p *Plugin) publish(ctx context.Context, req volume.MountDeviceRequest, s *
 	// The driver may keep the first secret, and repeat it in the second call's error.
 	c := call{volume: v.Name, hidden: hiddenText(v.MountOptions, stageSecret, publishSecret)}
 
-	s.Published = volume.GlobalMount{}
+	if s.Published, s.Workload = (volume.GlobalMount{}), ""; p.config.PodInfo {
+		s.Workload = req.Workload
+	}
 	if err := p.makeSite(s, staging != ""); err != nil {
 		return err
 	}
@@ -143,7 +150,7 @@ func (p *Plugin) publish(ctx context.Context, req volume.MountDeviceRequest, s *
 	c.method = "NodePublishVolume"
 	if _, err := invoke(ctx, p.node, c, func(ctx context.Context, driver *session) (*pb.NodePublishVolumeResponse, error) {
 		return driver.NodePublishVolume(ctx, &pb.NodePublishVolumeRequest{
-			VolumeId: v.Handle, PublishContext: req.Attachment.Context, VolumeContext: v.Context,
+			VolumeId: v.Handle, PublishContext: req.Attachment.Context, VolumeContext: p.publishContext(req),
 			StagingTargetPath: staging, TargetPath: p.forDriver(s.Target),
 			VolumeCapability: capabilityOf(v.Spec), Readonly: req.ReadOnly, Secrets: publishSecret,
 		})
@@ -234,7 +241,7 @@ func (p *Plugin) expose(ctx context.Context, req volume.MountDeviceRequest, s *s
 	if err := os.MkdirAll(req.Path, 0o750); err != nil {
 		return volume.GlobalMount{}, err
 	}
-	if _, err := p.SetUp(ctx, volume.SetUpRequest{Volume: req.Volume, Global: s.Published, Path: req.Path, MountSpec: volume.MountSpec{ReadOnly: req.ReadOnly}}); err != nil {
+	if _, err := p.Binder.SetUp(ctx, volume.SetUpRequest{Volume: req.Volume, Global: s.Published, Path: req.Path, MountSpec: volume.MountSpec{ReadOnly: req.ReadOnly}}); err != nil {
 		return volume.GlobalMount{}, err
 	}
 	return disk.Inspect(req.Path)

@@ -55,6 +55,9 @@ func warnOfOutcome(ctx context.Context, v volume.Volume, mount volume.GlobalMoun
 // SetUp implements [volume.Mounter]. It warns if the driver's filesystem accepts
 // the claim's owner or mode without keeping it, as a bucket does.
 func (p *Plugin) SetUp(ctx context.Context, req volume.SetUpRequest) (volume.Mount, error) {
+	if err := p.checkWorkload(ctx, req); err != nil {
+		return volume.Mount{}, err
+	}
 	applies := (req.Owner != nil || req.Mode != nil || req.FSGroup != nil) && !req.ReadOnly && !req.Volume.Block && !isMounted(req.Path)
 	mount, err := p.Binder.SetUp(ctx, req)
 	var stat unix.Stat_t

@@ -29,6 +29,8 @@ type site struct {
 	// did. They are the driver's or the host's, and not users. The first is the
 	// global path.
 	Standing []string `json:"standing,omitempty"`
+	// Workload is the one whose pod information the driver was given.
+	Workload string `json:"workload,omitempty"`
 	// Releasing says that the driver may have begun to take the volume down.
 	Releasing bool `json:"releasing,omitempty"`
 

@@ -59,6 +59,7 @@ func (d *driver) begin(method string, request proto.Message) step {
 	case *pb.NodeStageVolumeRequest:
 		return d.climb(method, id, d.node, stageRung, request)
 	case *pb.NodePublishVolumeRequest:
+		d.Published = r.GetVolumeContext()
 		return d.climb(method, id, d.node, publishRung, request)
 	case *pb.NodeUnpublishVolumeRequest:
 		return d.descend(method, id, publishRung, true, d.node)

@@ -283,7 +283,7 @@ func TestALostOrDeadMountIsPublishedAgain(t *testing.T) {
 	must(t, err)
 	must(t, unix.IoctlSetPointerInt(int(dir.Fd()), shutDown, noFlush))
 	must(t, dir.Close())
-	wantError(t, errorOf(r.tryMount("db", "third")), volume.ErrUnavailable, "dead")
+	wantError(t, errorOf(r.tryMount("db", "third")), volume.ErrConflict, "dead")
 	r.unmount("db", "second")
 
 	// With the last bind gone, recovery can replace the dead mount.

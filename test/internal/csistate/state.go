@@ -24,6 +24,8 @@ type State struct {
 	Heals int
 	// Secrets holds the secret that came with the last call of each method.
 	Secrets map[string]map[string]string
+	// Published is the volume context of the last NodePublishVolume.
+	Published map[string]string
 	// Violations describes each call that broke the specification.
 	Violations []string
 	// PublishedTwice describes each time that two nodes had a single-node volume.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/berth-volumes/berth/pkg/manager/internal/errs"
 	"github.com/berth-volumes/berth/pkg/manager/internal/record"
@@ -114,9 +115,13 @@ func (c climber) disconnect(ctx context.Context) error {
 
 func (c climber) mountDevice(ctx context.Context) error {
 	n := c.State
+	oldest := &record.Claim{}
+	if claims := n.Live.Sorted(); len(claims) > 0 {
+		oldest = slices.MinFunc(claims, func(a, b *record.Claim) int { return a.Created.Compare(b.Created) })
+	}
 	global, err := c.plugin.MountDevice(ctx, volume.MountDeviceRequest{
 		Volume: n.Volume.Volume, Attachment: n.Attachment, Device: n.Device, Path: c.GlobalPath(),
-		ReadOnly: n.ReadOnly, SELinuxLabel: n.Label, Previous: n.Global,
+		ReadOnly: n.ReadOnly, SELinuxLabel: n.Label, Workload: oldest.Workload, Labels: oldest.Labels, Previous: n.Global,
 	})
 	if errors.Is(err, volume.ErrNeedsRepair) && n.Global.Path == "" {
 		return c.NeedsRepair(ctx, err)
