@@ -8,6 +8,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/berth-volumes/berth/pkg/manager"
 	"github.com/berth-volumes/berth/pkg/volume"
@@ -76,6 +77,7 @@ func TestPodman(t *testing.T) {
 func (n node) common() {
 	n.step("across a kill of the agent", node.acrossKill)
 	n.step("options", node.options)
+	n.step("guards", node.guards)
 	n.step("CSI driver", node.csiDriver)
 	n.step("imported", node.imported)
 	n.step("no blank twin", node.noTwin)
@@ -134,6 +136,40 @@ func (n node) options() {
 	n.want(n.do("volume", "inspect", "--format={{.Status.plugin}} {{.Status.fs}}", "pg"), "loop ext4")
 	n.wantState("pg", manager.StateCreated)
 	n.do("volume", "rm", "pg")
+}
+
+func (n node) guards() {
+	ctx := n.t.Context()
+	// Podman needs telling of a name that it has dropped, and refuses one that it has not.
+	know := func() { _, _ = n.try("volume", "create", "--driver=berth", "safe") }
+	loosen := func(to manager.Policy) {
+		_, err := n.agent.Update(ctx, manager.UpdateRequest{Volume: "safe", Policy: &to})
+		check(n.t, err)
+	}
+	n.do("volume", "create", "--driver=berth", "-o", "protect=true", "safe")
+	n.run("safe", "echo kept >/data/file")
+	n.refused("it is protected", "volume", "rm", "safe")
+	know()
+
+	loosen(manager.Policy{Retain: true})
+	n.do("volume", "rm", "safe")
+	n.wantState("safe", manager.StateCreated)
+	know()
+
+	loosen(manager.Policy{KeepDeleted: time.Hour})
+	n.do("volume", "rm", "safe")
+	_, err := n.agent.Undelete(ctx, manager.UndeleteRequest{Volume: "safe"})
+	check(n.t, err)
+	know()
+	n.want(n.run("safe", "cat /data/file"), "kept")
+
+	loosen(manager.Policy{})
+	n.do("volume", "rm", "safe")
+	var callers string
+	for event := range n.agent.Events(ctx, manager.EventsRequest{Volume: "safe"}) {
+		callers += fmt.Sprintln(event.Action, event.Door, event.Caller)
+	}
+	berthcmd.WantText(n.t, callers, "Delete docker uid 0", "SetUp docker container mount ")
 }
 
 func (n node) csiDriver() {
