@@ -22,7 +22,8 @@ type changes struct {
 	given                                                        manager.ProvisionRequest
 	context                                                      map[string]string
 	clearMountOptions, clearSecrets, clearSubPath, clearSchedule bool
-	// policy has the flags that were given for parts of the policy.
+	protect                                                      *bool
+	// policy has the flags that were given for the other parts of the policy.
 	policy []*optionFlag
 }
 
@@ -42,7 +43,9 @@ keys of the context stay.`,
 		ValidArgsFunction: a.completeVolume,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			cmd.Flags().Visit(func(flag *pflag.Flag) {
-				if given, ok := flag.Value.(*optionFlag); ok && given.option.Policy {
+				if flag.Name == "protect" {
+					c.protect = new(c.given.Protect)
+				} else if given, ok := flag.Value.(*optionFlag); ok && given.option.Policy {
 					c.policy = append(c.policy, given)
 				}
 			})
@@ -87,7 +90,7 @@ keys of the context stay.`,
 // countAtOnce reports whether only labels and the policy change.
 func (c *changes) countAtOnce() bool {
 	rest := *c
-	rest.given.Labels, rest.given.Policy, rest.policy, rest.clearSchedule = nil, manager.Policy{}, nil, false
+	rest.given.Labels, rest.given.Policy, rest.protect, rest.policy, rest.clearSchedule = nil, manager.Policy{}, nil, nil, false
 	return reflect.ValueOf(rest).IsZero()
 }
 
@@ -112,7 +115,7 @@ func (c *changes) apply(s service, ctx context.Context, name string) (manager.Vo
 	if err != nil {
 		return v, err
 	}
-	req := manager.UpdateRequest{Volume: name, Access: c.given.Access, Owner: c.given.Owner, Mode: c.given.Mode, Labels: c.given.Labels, Policy: c.newPolicy(v.Policy)}
+	req := manager.UpdateRequest{Volume: name, Access: c.given.Access, Owner: c.given.Owner, Mode: c.given.Mode, Labels: c.given.Labels, Policy: c.newPolicy(v.Policy), Protect: c.protect}
 	if c.clearSubPath || c.given.SubPath != "" {
 		req.SubPath = &c.given.SubPath
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"reflect"
 	"strings"
 
 	"github.com/berth-volumes/berth/pkg/internal/kv"
@@ -73,7 +74,7 @@ func (r *ImportRequest) toOps(inline bool) ops.ImportRequest {
 // that is in use the others count once its claims have been released, which a warning
 // says, and the access mode cannot be changed.
 func (m *Manager) Update(ctx context.Context, request UpdateRequest) (Volume, error) {
-	return m.change(ctx, "Update", request.Volume, "", func(ctx context.Context) (ops.Result, error) {
+	return m.change(ctx, "Update", request.Volume, request.describe(), func(ctx context.Context) (ops.Result, error) {
 		return m.ops.Update(ctx, request.Volume, request.IfUnused, func(s *ops.Settings) {
 			s.Access, s.Owner, s.Mode = cmp.Or(request.Access, s.Access), cmp.Or(request.Owner, s.Owner), cmp.Or(request.Mode, s.Mode)
 			s.MountOptions, s.Secrets = *cmp.Or(request.MountOptions, (*[]string)(&s.MountOptions)), *cmp.Or(request.Secrets, &s.Secrets)
@@ -85,6 +86,21 @@ func (m *Manager) Update(ctx context.Context, request UpdateRequest) (Volume, er
 			}
 		})
 	})
+}
+
+// describe names the settings that the request gives, with no value that may be a secret.
+func (r UpdateRequest) describe() string {
+	var names []string
+	for field, value := range reflect.ValueOf(r).Fields() {
+		switch name, _, _ := strings.Cut(field.Tag.Get("json"), ","); {
+		case value.IsZero(), name == "volume", name == "if_unused":
+		case name == "protect":
+			names = append(names, fmt.Sprint("protect=", *r.Protect))
+		default:
+			names = append(names, name)
+		}
+	}
+	return strings.Join(names, ", ")
 }
 
 // Expand grows a volume, in use or not, and never shrinks one. It succeeds only

@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"context"
 	"encoding/binary"
 	"encoding/json"
 	"fmt"
@@ -20,6 +21,23 @@ const (
 // LastLine ends a stream of lines that has failed.
 type LastLine struct {
 	Failure *Failure `json:"failure"`
+}
+
+type stoppingKey struct{}
+
+// WithStopping gives a server's requests a context that ends when it begins to stop.
+func WithStopping(ctx, stopping context.Context) context.Context {
+	return context.WithValue(ctx, stoppingKey{}, stopping)
+}
+
+// UntilStopping is for a stream with no end of its own, which a server would wait for in vain.
+func UntilStopping(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	if stopping, ok := ctx.Value(stoppingKey{}).(context.Context); ok {
+		stop := context.AfterFunc(stopping, cancel)
+		context.AfterFunc(ctx, func() { stop() })
+	}
+	return ctx, cancel
 }
 
 // frame is the big-endian header of Length bytes of an image. With no bytes, it ends

@@ -38,6 +38,8 @@ func stream[Item any](w *response, mediaType string, items iter.Seq2[Item, error
 // lines serves a sequence as one JSON object to a line.
 func lines[Request, Item any](method func(context.Context, Request) iter.Seq2[Item, error]) http.HandlerFunc {
 	return route(func(ctx context.Context, w *response, request Request) {
+		ctx, cancel := wire.UntilStopping(ctx)
+		defer cancel()
 		items := func(yield func(Item, error) bool) {
 			for item, err := range method(ctx, request) {
 				if !yield(item, err) {

@@ -10,20 +10,24 @@ import (
 )
 
 func TestRemoveFollowsThePolicy(t *testing.T) {
-	backend := memplugin.New()
+	backend := memplugin.New("old")
 	e := start(t, backend, manager.Config{Classes: map[string]manager.Class{
 		"kept": {Plugin: "mem", Size: 1 << 30, Options: manager.Options{Policy: manager.Policy{KeepDeleted: time.Hour}}},
 	}})
 	e.call("Create", request{Name: "protected", Opts: map[string]string{"size": "1Gi", "protect": ""}})
 	e.call("Create", request{Name: "retained", Opts: map[string]string{"size": "1Gi", "reclaim": "retain", "label.app": "shop"}})
 	e.call("Create", request{Name: "kept", Opts: map[string]string{"class": "kept"}})
+	if _, err := e.m.Import(t.Context(), manager.ImportRequest{Name: "old", Handle: "old", Options: manager.Options{Policy: manager.Policy{Retain: true}}}); err != nil {
+		t.Fatal(err)
+	}
+	e.call("Remove", request{Name: "old"})
 	if got := e.try("Remove", request{Name: "protected"}).Err; !strings.Contains(got, "berth update protected --protect=false") {
 		t.Errorf("removing a protected volume gave %q", got)
 	}
 	e.call("Remove", request{Name: "retained"})
 	e.call("Remove", request{Name: "kept"})
-	if got := backend.Handles(); len(got) != 3 {
-		t.Errorf("the backend has %v, want all three", got)
+	if got := backend.Handles(); len(got) != 4 {
+		t.Errorf("the backend has %v, want all four", got)
 	}
 	if v, err := e.m.Get(t.Context(), manager.GetRequest{Volume: "retained"}); err != nil || v.Labels["app"] != "shop" {
 		t.Errorf("got %+v, %v", v, err)
@@ -33,7 +37,7 @@ func TestRemoveFollowsThePolicy(t *testing.T) {
 	if _, err := e.m.SetUp(t.Context(), manager.SetUpRequest{Volume: "work", Workload: "w", Scratch: &manager.ProvisionRequest{Size: 1 << 30}}); err != nil {
 		t.Fatal(err)
 	}
-	if got := e.call("List", request{}).Volumes; len(got) != 2 {
+	if got := e.call("List", request{}).Volumes; len(got) != 3 {
 		t.Errorf("listed %+v", got)
 	}
 }

@@ -84,7 +84,7 @@ func (d *driver) remove(ctx context.Context, req request) (reply, error) {
 		d.unchecked.drop(req.Name)
 		err = nil
 	case err != nil:
-	case v.Owned, v.State == manager.StateDamaged: // a damaged record is not dropped unseen
+	case v.Owned, v.Retain, v.State == manager.StateDamaged: // a damaged record is not dropped unseen
 		_, err = d.m.Delete(ctx, manager.DeleteRequest{Volume: req.Name, OnlyIfOurs: true, Reclaim: true})
 	default:
 		_, err = d.m.Forget(ctx, manager.ForgetRequest{Volume: req.Name, OnlyIfOurs: true})

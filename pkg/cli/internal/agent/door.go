@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/berth-volumes/berth/pkg/internal/unixsock"
+	"github.com/berth-volumes/berth/pkg/internal/wire"
 )
 
 const (
@@ -32,8 +33,9 @@ type door struct {
 // openDoor serves until the door is closed. Failed is told if it stops sooner.
 func openDoor(listener net.Listener, handler http.Handler, log *slog.Logger, failed func(error)) *door {
 	ctx, cancel := context.WithCancel(context.Background())
+	stopping, stop := context.WithCancel(ctx)
 	d := &door{listener: listener, cancel: cancel, server: &http.Server{
-		BaseContext:       func(net.Listener) context.Context { return ctx },
+		BaseContext:       func(net.Listener) context.Context { return wire.WithStopping(ctx, stopping) },
 		ConnContext:       unixsock.WithPeer,
 		Handler:           handler,
 		ReadHeaderTimeout: headerTimeout,
@@ -42,6 +44,7 @@ func openDoor(listener net.Listener, handler http.Handler, log *slog.Logger, fai
 		MaxHeaderBytes:    64 << 10,
 		ErrorLog:          slog.NewLogLogger(log.Handler(), slog.LevelWarn),
 	}}
+	d.server.RegisterOnShutdown(stop)
 	go func() {
 		if err := d.server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
 			failed(err)

@@ -33,6 +33,8 @@ func readOptions(s section, prefix string, r *manager.ProvisionRequest) error {
 	}
 	return eachKnown(s, byKey, func(value section, option options.Option) error {
 		switch key := prefix + value.key; {
+		case yamlfile.IsNull(value.node) && option.Policy: // as from a template's unset variable
+			return value.errorf("it is empty, which would turn it off: give it a value, or remove the key")
 		case yamlfile.IsNull(value.node):
 			return nil
 		case key != option.Key:

@@ -116,6 +116,7 @@ func TestRefusals(t *testing.T) {
 	for text, want := range map[string]string{
 		"node: a\nplugin: {}":              `line 2: unknown key "plugin": use classes, `,
 		class + "keepDeleted: 3d":          "line 4: classes.c.keepDeleted: write a duration in hours",
+		class + "reclaim:":                 "classes.c.reclaim: it is empty",
 		class + "failover: 60":             "classes.c.failover: write a duration",
 		class + "reclaim: recycle":         "retain or delete",
 		class + "snapshots: {every: 1h}":   "both every and keep",
