@@ -113,7 +113,9 @@ func (a *app) repairCommand() *cobra.Command {
 					t.add(line)
 				}
 			}
-			t.add(args[0] + " is ready to mount")
+			if !res.Unchecked {
+				t.add(args[0] + " is ready to mount")
+			}
 			return a.print(res, t)
 		},
 	}

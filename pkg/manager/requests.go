@@ -224,6 +224,8 @@ type RepairRequest struct {
 type RepairResult struct {
 	// Report is what the filesystem's checker said.
 	Report string `json:"report"`
+	// Unchecked says that no checker ran, as the volume has not been formatted yet.
+	Unchecked bool `json:"unchecked,omitempty"`
 }
 
 // ExpandRequest is the argument of [Manager.Expand].

@@ -123,7 +123,7 @@ func (m *Manager) Wipe(ctx context.Context, request WipeRequest) (Volume, error)
 // must not be mounted; claims that wait to be restored are mounted afterwards.
 func (m *Manager) Repair(ctx context.Context, request RepairRequest) (RepairResult, error) {
 	result, _, err := call(ctx, m, "Repair", request.Volume, "", func(ctx context.Context) (ops.Result, error) { return m.ops.Repair(ctx, request.Volume) })
-	return RepairResult{Report: result.Report}, err
+	return RepairResult{Report: result.Report, Unchecked: result.Unchanged}, err
 }
 
 // Detach takes a volume from a node. Another node is fenced first, and cleans up

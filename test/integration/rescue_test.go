@@ -64,6 +64,37 @@ func TestRepair(t *testing.T) {
 	wantData(t, n.Mount("db", "w"), "db")
 }
 
+func TestRepairLooksAtAnImportThatMayBeFormatted(t *testing.T) {
+	n := loopnode.New(t)
+	repair := func(name string, format ...string) (manager.RepairResult, error) {
+		image := filepath.Join(t.TempDir(), name+".img")
+		run(t, "truncate", "-s", "16M", image)
+		if len(format) > 0 {
+			run(t, format[0], append(format[1:], image)...)
+		}
+		check(t, failure(n.Import(n.Ctx, manager.ImportRequest{Name: name, Plugin: "loop", Handle: image, FormatIfBlank: true})))
+		defer n.WantHeld(0, 0)
+		return n.Repair(n.Ctx, manager.RepairRequest{Volume: name})
+	}
+	_, err := repair("swap", "mkswap")
+	wantError(t, err, volume.ErrUnsupported, "swap")
+
+	result, err := repair("ext4", "mkfs.ext4", "-q")
+	check(t, err)
+	want(t, "the checker ran", !result.Unchecked && strings.Contains(result.Report, "Pass 1"), true)
+
+	result, err = repair("blank")
+	check(t, err)
+	want(t, "a blank import is unchecked", result.Unchecked, true)
+	n.Mount("blank", "w")
+	n.Unmount("blank", "w")
+
+	n.Create("new")
+	result, err = n.Repair(n.Ctx, manager.RepairRequest{Volume: "new"})
+	check(t, err)
+	want(t, "a new volume is unchecked", result.Unchecked, true)
+}
+
 func TestForgetNeedsForceForAVolumeInUse(t *testing.T) {
 	n := loopnode.New(t)
 	v := n.Seed("db")

@@ -16,6 +16,8 @@ import (
 // repairing runs the filesystem's checker.
 type repairing struct{}
 
+const notFormatted = "Berth has not formatted the volume yet, so nothing was checked"
+
 // Repair checks a volume's filesystem, and fixes what it safely can.
 func (r *Runner) Repair(ctx context.Context, name string) (Result, error) {
 	return r.run(ctx, name, func(ctx context.Context, j *job) (operation, error) {
@@ -27,8 +29,8 @@ func (r *Runner) Repair(ctx context.Context, name string) (Result, error) {
 			return nil, volume.Errorf(volume.ErrInvalid, "a raw block volume has no filesystem of Berth's to check")
 		case v.Fresh && v.Repair != "": // a repair could only bring back someone else's files
 			return nil, ladder.ErrNotCleared
-		case v.Fresh || v.Contents == record.Blank && v.Repair == "":
-			j.Report = "the volume has not been formatted yet"
+		case v.Fresh: // a look would use up the first attachment, which proves an encrypted disk new
+			j.Report, j.Unchanged = notFormatted, true
 			return nil, nil
 		case j.locked.State.Global.Path != "":
 			err = j.locked.Vacate(ctx)
@@ -51,7 +53,17 @@ func (repairing) step(ctx context.Context, j *job) error {
 		}
 		if err := j.Volume.CheckNotWiping(); err != nil {
 			return err
-		} else if err := mark(ctx, "repairing", true); err != nil {
+		}
+		// An import that may be formatted is on record as blank, whatever it holds.
+		if v := &j.Volume; v.Contents == record.Blank && v.Repair == "" && p.Probe != nil {
+			if found, err := p.Probe(ctx, volume.ProbeRequest{Volume: n.Volume.Volume, Device: n.Device}); err != nil {
+				return err
+			} else if found.Blank && !v.Repairing {
+				j.Report, j.Unchanged = notFormatted, true
+				return nil
+			}
+		}
+		if err := mark(ctx, "repairing", true); err != nil {
 			return err
 		}
 		result, err := p.Repair(ctx, volume.RepairRequest{Volume: n.Volume.Volume, Device: n.Device})
