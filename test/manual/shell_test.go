@@ -48,6 +48,26 @@ var examples = []example{
 		before: "berth create db --size 16Mi; berth run -v db:/mnt/db -- touch /mnt/db/kept",
 		after:  "berth run -v db-copy:/mnt/copy -- test -f /mnt/copy/kept",
 	},
+	{
+		page: "docs/operating.md", has: "before-upgrade",
+		before: "for v in db wal; do berth create $v --size 16Mi; berth run -v $v:/mnt/v -- touch /mnt/v/kept; done",
+		after:  `berth run -v db:/mnt/db -v wal:/mnt/wal -- test -f /mnt/db/kept -a -f /mnt/wal/kept; [ "$(berth ls -q | xargs)" = 'db wal' ]`,
+	},
+	{
+		// The database is open, and in the middle of a transaction that has spilled into its log.
+		page: "docs/operating.md", has: "restic init",
+		before: `echo made-up >/etc/restic.password; berth create db --size 64Mi; cd "$(berth mount db --workload app)"; mkfifo /tmp/sql
+sqlite3 app.db <>/tmp/sql >/dev/null 2>&1 & echo $! >/tmp/writer
+cat >/tmp/sql <<'END'
+pragma journal_mode=wal; pragma synchronous=off; pragma cache_size=10; create table t(x);
+insert into t select randomblob(1000) from generate_series(1, 1000);
+begin; insert into t select x from t;
+.shell touch /tmp/ready
+END
+timeout 60 sh -c 'until [ -e /tmp/ready ]; do sleep 0.1; done'`,
+		after: `kill "$(cat /tmp/writer)"; [ "$(berth ls -q | xargs)" = 'db db-restored' ]
+[ "$(berth run -v db-restored:/mnt/db -- sqlite3 /mnt/db/app.db 'pragma integrity_check; select count(*) from t' | xargs)" = 'ok 1000' ]`,
+	},
 	{page: "docs/agent.md", has: "/healthz", agent: true, prints: "ok"},
 	{
 		page: "docs/api.md", has: "api Provision", agent: true,

@@ -83,15 +83,19 @@ func runRace(t *testing.T, f *fleet) {
 		r.racers = append(r.racers, n)
 		t.Cleanup(func() { n.stopWriting() })
 	}
-	f.a.insist("create db --size 32Mi")
+	f.a.insist("create db --size 32Mi --failover 1s")
 	check(t, writeSynced(f.a.insist(mount), ""))
 	r.calm(r.racers[0])
 	for round := 1; round <= *rounds; round++ {
 		r.storm(round)
 		if round%calmEvery == 0 {
 			// The second take-over always has a busy writer to fence.
-			for _, i := range r.dice.Perm(len(r.racers))[:2] {
+			order := r.dice.Perm(len(r.racers))
+			for _, i := range order[:2] {
 				r.calm(r.racers[i])
+			}
+			if round%(2*calmEvery) == 0 {
+				r.failOver(r.racers[order[1]], r.racers[order[2]])
 			}
 		}
 	}
@@ -185,6 +189,17 @@ func (r *race) heal() {
 			n.agent, n.killed = n.StartAgent(), false
 		}
 	}
+}
+
+// failOver cuts the holder off from etcd, where it goes on writing, until a plain mount elsewhere gets the volume.
+func (r *race) failOver(holder, next *racer) {
+	holder.link.set(stalled)
+	eventually(r.t, "node "+next.name+" writes", func() bool {
+		next.stopWriting()
+		return r.write(next, next.insist(mount)) == nil
+	})
+	r.heal()
+	holder.awaitClean("db") // which it can do only once its writer has failed
 }
 
 // calm ends the faults, after which any node must be able to take the volume and write.
