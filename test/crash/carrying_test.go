@@ -5,6 +5,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/berth-volumes/berth/pkg/manager"
@@ -38,6 +39,9 @@ var carrying = map[string]operation{
 			return failure(m.Move(ctx, manager.MoveRequest{Volume: "db", Class: "other"}))
 		},
 		done: func(t *testing.T, n *loopnode.Node) bool {
+			if receipt, err := os.ReadFile(filepath.Join(n.Config.Root, "receipts", n.Show("db").ID)); err != nil || !strings.Contains(string(receipt), n.Show("db").Handle) {
+				t.Fatalf("a rebuild would not find its storage from the receipt %s: %v", receipt, err)
+			}
 			if !holdsData(t, n, "db") || len(n.Volumes()) != 1 {
 				t.Fatalf("there are %+v", n.Volumes())
 			}

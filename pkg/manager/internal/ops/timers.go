@@ -65,6 +65,14 @@ func (r *Runner) expired(v *record.Volume) bool {
 }
 
 func (r *Runner) purge(ctx context.Context, v *record.Volume) error {
+	// After a crash in a rollback or a move, the name's receipt may still lead to this storage.
+	if successor, err := r.Store.Catalog.Volume(ctx, v.Deleted.Name); err == nil {
+		if receipt, _ := r.Store.Root.Receipt(successor.ID); receipt != nil && receipt.Volume != nil && receipt.Volume.Handle == v.Handle {
+			if err := r.Store.KeepReceipt(successor.ID, record.Receipt{Volume: successor}); err != nil {
+				return err
+			}
+		}
+	}
 	_, err := r.Delete(ctx, v.Name, DeleteRequest{})
 	if err == nil || !errors.Is(err, volume.ErrInUse) { // which may last for as long as its snapshots do
 		r.Store.History.Add(ctx, v.Deleted.Name, "Purge", v.Name, err)
