@@ -133,7 +133,7 @@ func (s *suite) discard(v *subject) {
 		s.note("the plugin cannot delete, so remove %q yourself", v.Handle)
 		return
 	}
-	err := errors.New("Delete did not return") //nolint:staticcheck // a method's name
+	err := errors.New("Delete did not return")
 	defer func() {
 		if err != nil {
 			s.leave("the volume "+v.Name+" "+v.Handle, err)

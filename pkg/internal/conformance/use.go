@@ -253,10 +253,12 @@ func (u *use) abandon() {
 		if l <= u.at {
 			failure = cmp.Or(failure, err)
 		}
-		if l == claimed {
+		switch l {
+		case claimed:
 			unmountUnder(u.path())
-		} else if l == mounted {
+		case mounted:
 			unmountUnder(u.globalPath())
+		default:
 		}
 	}
 	for _, device := range u.devices {
