@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -20,10 +21,16 @@ func TestEveryRouteKeepsToTheDescription(t *testing.T) {
 	doc, err := openapi3.NewLoader().LoadFromData([]byte(text))
 	check(t, err)
 	validate := func(route string, content openapi3.Content, text string) {
-		var value any
-		check(t, json.Unmarshal([]byte(text), &value))
-		if err := content["application/json"].Schema.Value.VisitJSON(value); err != nil {
-			t.Errorf("%s: %s: %v", route, text, err)
+		media := cmp.Or(content["application/json"], content["application/x-ndjson"])
+		if media == nil { // an image
+			return
+		}
+		for line := range strings.Lines(text) {
+			var value any
+			check(t, json.Unmarshal([]byte(line), &value))
+			if err := media.Schema.Value.VisitJSON(value); err != nil {
+				t.Errorf("%s: %s: %v", route, line, err)
+			}
 		}
 	}
 
@@ -52,6 +59,21 @@ func TestEveryRouteKeepsToTheDescription(t *testing.T) {
 		{"Capacity", `{}`, `"available":`},
 		{"ListPlugins", `{}`, `"name":"other"`},
 		{"CheckNode", `{}`, `"status":"ok"`},
+		{"Sync", `{"workload": "job", "claims": [{"volume": "work", "workload": "job", "no_exec": true, "scratch": {"name": "work", "size": 16777216}}]}`, `"made":1`},
+		{"Sync", `{"workload": "job", "claims": []}`, `"released":1`},
+		{"Provision", `{"name": "a", "size": 16777216, "block": true, "keep_deleted": 3600000000000}`, `"keep_deleted":`},
+		{"CreateSnapshots", `{"volumes": ["a"], "name": "tuesday"}`, `"name":"tuesday.a"`},
+		{"Rollback", `{"volume": "a", "snapshot": "tuesday.a"}`, `"name":"a"`},
+		{"Rename", `{"volume": "a", "name": "b"}`, `"name":"b"`},
+		{"Move", `{"volume": "b", "plugin": "other"}`, `"plugin":"other"`},
+		{"Delete", `{"volume": "b"}`, `"kept_until":`},
+		{"Undelete", `{"volume": "b"}`, `"name":"b"`},
+		{"Export", `{"volume": "b"}`, "\x00\x00\x00\x00\x01\x00\x00\x00\x00\x00\x00\x00"}, // the frame that ends 16 MiB
+		{"Events", `{}`, `"action":"Undelete","door":"api"`},
+		{"Watch", `{"volume": "a/b"}`, `"invalid"`},
+		{"ListNodes", `{}`, `"state":"alive"`},
+		{"DetachAll", `{"node": "node-2"}`, `{}`},
+		{"RemoveNode", `{"node": "node-2"}`, `"unsupported"`},
 		{"Recover", `{}`, `"volumes":`},
 		{"Drain", `{}`, `"released":0`},
 		{"Forget", `{"volume": "old"}`, `"existed":true`},
