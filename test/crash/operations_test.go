@@ -22,7 +22,7 @@ type operation struct {
 	done func(*testing.T, *loopnode.Node) bool
 }
 
-var operations = withCarrying(map[string]operation{
+var operations = withScratch(withCarrying(map[string]operation{
 	"create": {
 		calls:   []string{"Provision"},
 		prepare: func(*testing.T, *loopnode.Node) {},
@@ -103,7 +103,7 @@ var operations = withCarrying(map[string]operation{
 		},
 		done: func(t *testing.T, n *loopnode.Node) bool { return holdsData(t, n, "db") },
 	},
-})
+}))
 
 func failure[T any](_ T, err error) error { return err }
 
