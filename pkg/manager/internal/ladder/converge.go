@@ -27,7 +27,10 @@ func (v *Volume) Release(ctx context.Context) error {
 	if err := v.moveTo(ctx, record.Ground); err != nil {
 		return err
 	}
-	if n.Writer, n.LastUser = "", ""; !n.Volume.Temporary() || v.Pinned {
+	if n.Writer = ""; n.Volume.ScratchOf == "" || v.Pinned {
+		n.LastUser = ""
+	}
+	if !n.Volume.Temporary() || v.Pinned {
 		return nil
 	} else if err := n.Checkpoint(ctx, "released"); err != nil { // no claim may outlive its volume
 		return err

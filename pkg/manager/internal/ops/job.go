@@ -136,8 +136,16 @@ func (j *job) lookUp(ctx context.Context) (volume.Volume, error) {
 // dropRecord removes a volume's records, unless check refuses. Survives says that
 // the backend still has the volume.
 func (j *job) dropRecord(ctx context.Context, survives bool, check func(*record.Volume) error) error {
-	if err := j.locked.Clear(ctx); err != nil {
+	remove := func() error {
+		return j.use(&record.Volume{}, j.Store.Catalog.Remove(ctx, j.Volume.ID, survives, check))
+	}
+	if j.Volume.ScratchOf != "" { // this node's record leads a repeated release to it, so that goes last
+		if err := remove(); err != nil {
+			return err
+		}
+		return j.locked.Clear(ctx)
+	} else if err := j.locked.Clear(ctx); err != nil {
 		return err
 	}
-	return j.use(&record.Volume{}, j.Store.Catalog.Remove(ctx, j.Volume.ID, survives, check))
+	return remove()
 }

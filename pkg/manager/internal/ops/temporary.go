@@ -57,14 +57,16 @@ func (j *job) dispose(ctx context.Context) error {
 	}
 	err := j.reload(ctx) // the manager's own may have become a lasting volume
 	if err == nil && j.Volume.ScratchOf != j.Store.Self.Root {
-		return nil
+		return j.locked.Clear(ctx)
 	} else if err == nil {
 		err = deletion{}.mark(ctx, j, false)
 	}
 	if err == nil {
 		err = j.drive(ctx, deletion{})
 	}
-	if err = errs.Ignore(err, store.ErrNoVolume); err != nil {
+	if errors.Is(err, store.ErrNoVolume) {
+		return j.locked.Clear(ctx)
+	} else if err != nil {
 		j.Retries.Add(j.locked.Name)
 	}
 	return err

@@ -34,7 +34,7 @@ func Vouches(key string, stored []byte) []string {
 			return append(v.Aliases, Names+v.Name)
 		}
 	case Nodes:
-		if n, err := Decode[Node](key, stored); err == nil && n.Top > Ground {
+		if n, err := Decode[Node](key, stored); err == nil && (n.Top > Ground || n.LastUser != "") {
 			return []string{Held + n.Volume.Plugin + "/" + Part(key, 1), Workloads + n.LastUser + "/" + Part(key, 1) + "/"}
 		}
 	case Claims:

@@ -166,14 +166,16 @@ func (s *NodeState) Staged() bool { return len(s.staged) > 0 }
 // encode returns the node record as it is to be stored, which is nil if it has
 // nothing to say, and the index keys that should exist with it.
 func (s *NodeState) encode() (stored []byte, markers []string) {
-	if s.Volume.ID == "" || !s.OnLadder() && s.Lost == "" && s.LastError == "" {
+	// A scratch volume's release lasts until it is destroyed.
+	releasing := !s.Claimed() && s.LastUser != "" && (s.Top > record.Ground || s.Volume.ScratchOf != "")
+	if s.Volume.ID == "" || !s.OnLadder() && !releasing && s.Lost == "" && s.LastError == "" {
 		return nil, nil
 	}
 	if s.Top > record.Ground {
 		markers = append(markers, s.HeldKey())
-		if !s.Claimed() && s.LastUser != "" { // so that a repeated TearDown finds the volume
-			markers = append(markers, record.Workloads+s.LastUser+"/"+s.name+"/")
-		}
+	}
+	if releasing { // so that a repeated TearDown finds the volume
+		markers = append(markers, record.Workloads+s.LastUser+"/"+s.name+"/")
 	}
 	return record.Encode(record.Nodes+s.name, &s.Node), markers
 }
