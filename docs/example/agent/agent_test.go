@@ -150,3 +150,10 @@ func TestReadWorkload(t *testing.T) {
 		}
 	}
 }
+
+func TestTheManualQuotesTheWorkload(t *testing.T) {
+	page, _ := os.ReadFile("../../embedding.md") // an empty page quotes nothing
+	if file, err := os.ReadFile("workloads/web.yaml"); err != nil || !strings.Contains(string(page), string(file)) {
+		t.Errorf("the manual lacks %q (error: %v)", file, err)
+	}
+}

@@ -76,10 +76,14 @@ func (v *Volume) moveTo(ctx context.Context, goal record.Rung) error {
 	return n.Checkpoint(ctx, "climbed")
 }
 
-// beginStep makes the intent to take a step durable.
-func (c climber) beginStep(ctx context.Context, step string) error {
+// beginStep makes the intent to take a step durable. On a single node the hold lies in
+// the same file, so its step is one commit, and writes the intent with it.
+func (c climber) beginStep(ctx context.Context, r record.Rung, step string) error {
 	if c.State.Step != step {
 		c.State.Step, c.State.Since = step, time.Now()
+	}
+	if r == record.Owned && c.Store.Cluster == nil {
+		return nil
 	}
 	return c.State.Checkpoint(ctx, step)
 }
@@ -100,7 +104,7 @@ func (c climber) stepUp(ctx context.Context) (err error) {
 		if n.Top = max(top, next); !slices.Contains(n.Taken, next) {
 			n.Taken = append(n.Taken, next)
 		}
-		return c.beginStep(ctx, step.upName)
+		return c.beginStep(ctx, next, step.upName)
 	}
 	if top == record.Ground {
 		err = c.admit(ctx, intend)
@@ -126,7 +130,7 @@ func (c climber) stepDown(ctx context.Context) error {
 	n.Sure = min(n.Sure, n.Top-1)
 	if step, has := c.rung(n.Top); has {
 		n.Undoing = true
-		if err := c.beginStep(ctx, step.downName); err != nil {
+		if err := c.beginStep(ctx, n.Top, step.downName); err != nil {
 			return err
 		}
 		if err := step.down(ctx); err != nil {
@@ -175,8 +179,10 @@ func (c climber) admit(ctx context.Context, enter func() error) error {
 	}
 	if len(slices.DeleteFunc(held, func(entry kv.Entry) bool { return entry.Key == n.HeldKey() })) >= d.Info.MaxVolumes {
 		return volume.Errorf(volume.ErrUnavailable, "this node has reached plugin %s's limit of %d volumes: release one, or use another node", d.Name, d.Info.MaxVolumes)
+	} else if err := enter(); err != nil {
+		return err
 	}
-	return enter()
+	return n.Checkpoint(ctx, "admitted") // the next count must see it
 }
 
 var errDeadDevice = errors.New("the device is dead, and still mounted")

@@ -39,7 +39,7 @@ func (v *Volume) GlobalPath() string { return v.Store.Root.GlobalPath(v.State.Vo
 
 func (c climber) acquire(ctx context.Context) error {
 	n := c.State
-	held, err := c.Holds.Acquire(ctx, c.plugin, &n.Volume, record.Hold{ReadOnly: n.ReadOnly, NodeID: n.NodeID}, c.Takeover)
+	held, err := c.Holds.Acquire(n.WithCheckpoint(ctx), c.plugin, &n.Volume, record.Hold{ReadOnly: n.ReadOnly, NodeID: n.NodeID}, c.Takeover)
 	if err == nil {
 		n.Use(held)
 		n.Epoch = held.Epoch
@@ -48,7 +48,7 @@ func (c climber) acquire(ctx context.Context) error {
 }
 
 func (c climber) yield(ctx context.Context) error {
-	left, err := c.Holds.Yield(ctx, c.State.Volume.ID)
+	left, err := c.Holds.Yield(c.State.WithCheckpoint(ctx), c.State.Volume.ID)
 	if left != nil && left.Name == c.Name {
 		c.State.Use(left)
 	}

@@ -186,7 +186,35 @@ func (s *NodeState) Checkpoint(ctx context.Context, what string) error {
 	if s.Unusable != nil {
 		return s.Unusable
 	}
-	changes := s.staged
+	err := s.save(ctx, what, nil)
+	if err == nil {
+		return nil
+	} else if s.reload(ctx); errors.Is(err, kv.ErrChanged) {
+		return volume.Errorf(volume.ErrConflict, "another claim has just taken that path: choose another target or claim name")
+	}
+	return err
+}
+
+type checkpointKey struct{}
+
+// WithCheckpoint returns a context under which a commit to the state file takes the
+// changes so far along. An intent needs no commit of its own if its step is one.
+func (s *NodeState) WithCheckpoint(ctx context.Context) context.Context {
+	return context.WithValue(ctx, checkpointKey{}, s)
+}
+
+func (s *NodeState) saveWith(ctx context.Context, what string, others []kv.Change) error {
+	err := s.save(ctx, what, others)
+	if errors.Is(err, kv.ErrChanged) { // apart, each guard gets its own answer
+		if err = s.Checkpoint(ctx, what); err == nil {
+			err = s.save(ctx, what, others)
+		}
+	}
+	return err
+}
+
+func (s *NodeState) save(ctx context.Context, what string, others []kv.Change) error {
+	changes := slices.Concat(s.staged, others)
 	stored, markers := s.encode()
 	if !bytes.Equal(stored, s.stored) {
 		changes = append(changes, kv.Put(record.Nodes+s.name, stored))
@@ -201,13 +229,9 @@ func (s *NodeState) Checkpoint(ctx context.Context, what string) error {
 	if len(changes) == 0 {
 		return nil
 	}
-	err := s.table.Save(ctx, what, s.name, changes...)
+	err := s.table.commit(ctx, what, s.name, changes)
 	if err == nil {
 		s.staged, s.stored, s.markers = nil, stored, markers
-		return nil
-	}
-	if s.reload(ctx); errors.Is(err, kv.ErrChanged) {
-		return volume.Errorf(volume.ErrConflict, "another claim has just taken that path: choose another target or claim name")
 	}
 	return err
 }

@@ -67,6 +67,13 @@ type Table struct {
 
 // Save commits changes, as a checkpoint with the given name for the given volume.
 func (t *Table) Save(ctx context.Context, what, name string, changes ...kv.Change) error {
+	if s, ok := ctx.Value(checkpointKey{}).(*NodeState); ok && s.table == t {
+		return s.saveWith(ctx, what, changes)
+	}
+	return t.commit(ctx, what, name, changes)
+}
+
+func (t *Table) commit(ctx context.Context, what, name string, changes []kv.Change) error {
 	done := t.observe.Begin(volume.EventCheckpoint, what, "", name)
 	return done(t.observe.Take(ctx, CommitStep, name, func(ctx context.Context) error {
 		err := t.Commit(ctx, changes...)
