@@ -76,6 +76,7 @@ type attempt struct {
 
 func (v *Volume) setUp(ctx context.Context, requests []SetUpRequest) []Outcome {
 	n, outcomes := v.State, make([]Outcome, len(requests))
+	unchanged := n.Mark()
 	// A claim that cannot be unmounted yet matters only if it is in the way.
 	leftover := v.unbindEnded(ctx)
 	var err error
@@ -118,6 +119,7 @@ func (v *Volume) setUp(ctx context.Context, requests []SetUpRequest) []Outcome {
 		v.rollBack(ctx, failed)
 	case len(entered) == 0:
 		_ = n.Checkpoint(ctx, "refused") // a step down on the way is repeated if this fails
+	case claimErr == nil && n.LastError == "" && unchanged():
 	default: // the claims are durable and mounted, whether or not this can be written
 		_ = n.Conclude(ctx, claimErr)
 	}

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"reflect"
 	"slices"
 
 	"github.com/berth-volumes/berth/pkg/internal/kv"
@@ -162,6 +163,13 @@ func (s *NodeState) Drop(claim *record.Claim) {
 
 // Staged reports whether any change of claims has yet to be written.
 func (s *NodeState) Staged() bool { return len(s.staged) > 0 }
+
+// Mark returns a function that reports whether the node record is still as it is now,
+// here and in the file, with no claim staged. That costs a fraction of encoding it.
+func (s *NodeState) Mark() (unchanged func() bool) {
+	node, stored := s.Node, s.stored
+	return func() bool { return !s.Staged() && bytes.Equal(stored, s.stored) && reflect.DeepEqual(&node, &s.Node) }
+}
 
 // encode returns the node record as it is to be stored, which is nil if it has
 // nothing to say, and the index keys that should exist with it.
