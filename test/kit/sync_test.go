@@ -149,7 +149,7 @@ func TestWatchReportsHealth(t *testing.T) {
 		until("it was healthy", hasHealth(volume.Healthy))
 		n.Break("db")
 		until("it was dead", hasHealth(volume.HealthDead))
-		wantClass(t, failure(n.trySync("w", db)), volume.ErrUnavailable)
+		wantClass(t, failure(n.trySync("w", db)), volume.ErrConflict)
 
 		// These come so close together that Watch may see them as one change.
 		n.sync("w")

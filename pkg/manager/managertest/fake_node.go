@@ -19,7 +19,7 @@ import (
 	"github.com/berth-volumes/berth/pkg/volume"
 )
 
-var errBroken = volume.Errorf(volume.ErrUnavailable, "its filesystem has shut down: release all of its claims, then mount it again")
+var errBroken = volume.Errorf(volume.ErrConflict, "its filesystem has shut down: release all of its claims, then mount it again")
 
 func (f *fake) Connect(_ context.Context, req volume.ConnectRequest) (device volume.Device, err error) {
 	err = f.with(req.Volume, func(disk *fakeDisk) error {
