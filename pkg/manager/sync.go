@@ -42,6 +42,9 @@ func (m *Manager) Sync(ctx context.Context, request SyncRequest) (result SyncRes
 		s.apply(ctx, again)
 	}
 	s.undoIncomplete(ctx)
+	if request.Workload != "" && len(request.Claims) == 0 && s.result.Released == 0 { // this may be the retry of a call that crashed
+		m.ladder.SweepWorkload(ctx, m.store.Root.WorkloadDir(request.Workload))
+	}
 	for _, workload := range slices.Sorted(maps.Keys(s.failed)) {
 		s.result.Failed = addProblem(s.result.Failed, workload, s.failed[workload])
 		err = errors.Join(err, fmt.Errorf("workload %s: %w", workload, s.failed[workload]))
