@@ -48,7 +48,10 @@ func TestEventsNameTheContainersMount(t *testing.T) {
 	e.call("Mount", mountID)
 	e.call("Unmount", mountID)
 	var got []string
-	for event := range e.m.Events(t.Context(), manager.EventsRequest{Volume: "db"}) {
+	for event, err := range e.m.Events(t.Context(), manager.EventsRequest{Volume: "db"}) {
+		if err != nil {
+			t.Fatal(err)
+		}
 		got = append(got, event.Action+" "+event.Door+" "+event.Caller)
 	}
 	if got, want := strings.Join(got, "; "), "Provision docker 192.0.2.1; SetUp docker container mount c0ffee; TearDown docker container mount c0ffee"; got != want {

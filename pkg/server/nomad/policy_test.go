@@ -28,7 +28,10 @@ func TestDeleteFollowsThePolicy(t *testing.T) {
 		f.want(statuses.get, "GET", "volume/csi/db", "")
 		f.wantStore(map[string]string{dbSecret: "hunter1"})
 		var last manager.Event
-		for event := range m.Events(t.Context(), manager.EventsRequest{}) {
+		for event, err := range m.Events(t.Context(), manager.EventsRequest{}) {
+			if err != nil {
+				t.Fatal(err)
+			}
 			last = event
 		}
 		if len(f.backend.Handles()) != 1 || last.Action != "Delete" || last.Door != "nomad" {

@@ -166,7 +166,8 @@ func (n node) guards() {
 	loosen(manager.Policy{})
 	n.do("volume", "rm", "safe")
 	var callers string
-	for event := range n.agent.Events(ctx, manager.EventsRequest{Volume: "safe"}) {
+	for event, err := range n.agent.Events(ctx, manager.EventsRequest{Volume: "safe"}) {
+		check(n.t, err)
 		callers += fmt.Sprintln(event.Action, event.Door, event.Caller)
 	}
 	berthcmd.WantText(n.t, callers, "Delete docker uid 0", "SetUp docker container mount ")
