@@ -625,6 +625,7 @@ components:
       required: [report]
       properties:
         report: {type: string}
+        unchecked: {type: boolean, description: 'No checker ran, as the volume has not been formatted yet.'}
     ExpandRequest:
       type: object
       required: [volume, size]
