@@ -58,15 +58,15 @@ func intercept(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle
 		ctx = manager.WithSecret(ctx, r.GetSecrets())
 	}
 	reply, err := handle(ctx, request)
-	if _, coded := status.FromError(err); coded {
-		return reply, err
-	}
 	for _, row := range usualCodes {
 		if errors.Is(err, row.class) {
 			return nil, withCode(err, row.class, row.code)
 		}
 	}
-	return nil, withCode(err, err, codes.Internal)
+	if _, coded := status.FromError(err); coded {
+		return reply, err
+	}
+	return nil, status.Error(codes.Internal, advice.Text(err))
 }
 
 // usualCodes has the narrower classes first.
