@@ -20,6 +20,8 @@ declare -A groups=(
 	[rbd]="$ceph ceph-mgr:ceph-mgr $vm"
 	[cinder]="$ceph $openstack $vm qemu-block-extra qemu-img:qemu-utils genisoimage:genisoimage"
 	[csi]=""
+	[csidoor]="$ceph ceph-mgr:ceph-mgr etcd:etcd-server"
+	[orchestrators]="$vm ip:iproute2 etcd:etcd-server jq:jq containerd:containerd runc:runc containernetworking-plugins"
 	[cluster]="$ceph etcd:etcd-server"
 	[manual]="$ceph etcd:etcd-server"
 	[containers]="dockerd:docker.io docker-compose podman:podman runc:runc busybox-static ip:iproute2"
@@ -52,12 +54,17 @@ for group in "$@"; do
 	done
 done
 
-# Debian has no Nomad. Without micromamba, the tests of its command skip.
-nomad=$(dirname "$0")/../.cache/nomad
-if [[ " $* " == *" nomad "* && ! -x $nomad/bin/nomad ]] && ! present nomad:nomad && present micromamba:micromamba; then
-	echo "deps: installing nomad from conda-forge in .cache/nomad" >&2
-	micromamba create -q -y -p "$(realpath -m "$nomad")" -c conda-forge nomad=1.11.3 >/dev/null
-fi
+# Debian has no Nomad and no kubelet. Without micromamba, the tests that need them skip.
+from_conda() { # NAME PROGRAM PACKAGE...
+	local dir
+	dir=$(realpath -m "$(dirname "$0")/../.cache/$1")
+	if [[ ! -x $dir/bin/$2 ]] && ! present "$2:" && present micromamba:micromamba; then
+		echo "deps: installing $1 from conda-forge in .cache/$1" >&2
+		micromamba create -q -y -p "$dir" -c conda-forge "${@:3}" >/dev/null
+	fi
+}
+[[ " $* " != *" nomad "* ]] || from_conda nomad nomad nomad=1.11.3
+[[ " $* " != *" orchestrators "* ]] || from_conda kubernetes kubelet kubernetes-server=1.34.3 kubernetes-client=1.34.3
 ((${#missing[@]})) || exit 0
 
 command -v apt-get >/dev/null || die "install your system's equivalent of these Debian packages: ${missing[*]}"
