@@ -53,6 +53,12 @@ test-backends:
 	$(GO) test -tags "$(TAGS)" ./plugins/...
 	$(TEST_AS_ROOT) -p 1 -timeout 20m -tags "backends,$(TAGS)" $(SUITE:%=./test/backend/%/...)
 
+# The CSI driver under a real Nomad and a real kubelet, each in a guest.
+test-orchestrators: build
+	@hack/deps.sh demo test nomad orchestrators
+	CGO_ENABLED=0 $(GO) -C hack/csi-sidecars build -buildvcs=false -ldflags=-s -o $(CURDIR)/.cache/bin/ tool
+	$(TEST_AS_ROOT) -v -timeout 40m -tags backends ./test/orchestrators
+
 # Many more power cuts than test-backends makes. CUTS=N and SEED=N pick them.
 test-power:
 	@hack/deps.sh demo test power
