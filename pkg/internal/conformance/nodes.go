@@ -129,6 +129,7 @@ func (u *use) reboot() (squatter volume.Device) {
 	} else if device.Path != "" {
 		u.restart()
 		disconnects.must("Disconnect", u.down(connected))
+		u.forget(connected) // the lock went too, which a plugin would take for a fence
 		u.close()
 		u.plugin = nil
 		u.s.note("the device was disconnected, as only a loop device can be made to vanish")
