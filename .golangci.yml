@@ -12,6 +12,10 @@ linters:
     - nolintlint
     - unconvert
     - usestdlibvars
+  settings:
+    misspell:
+      ignore-rules:
+        - exportfs
   exclusions:
     presets:
       - std-error-handling

@@ -22,6 +22,7 @@ declare -A groups=(
 	[csi]=""
 	[csidoor]="$ceph ceph-mgr:ceph-mgr etcd:etcd-server"
 	[orchestrators]="$vm ip:iproute2 etcd:etcd-server jq:jq containerd:containerd runc:runc containernetworking-plugins"
+	[nfs]="$vm ip:iproute2 mount.nfs:nfs-common exportfs:nfs-kernel-server"
 	[cluster]="$ceph etcd:etcd-server"
 	[manual]="$ceph etcd:etcd-server"
 	[containers]="dockerd:docker.io docker-compose podman:podman runc:runc busybox-static ip:iproute2"

@@ -10,11 +10,16 @@ import (
 
 	"github.com/berth-volumes/berth/pkg/manager"
 	"github.com/berth-volumes/berth/pkg/volume"
+	"github.com/berth-volumes/berth/pkg/volume/volumetest"
 	"github.com/berth-volumes/berth/plugins/tmpfs"
 	"github.com/berth-volumes/berth/test/internal/testenv"
 )
 
 func tmpfsNode(t *testing.T) node { return newNode(t, tmpfs.New(tmpfs.Config{})) }
+
+func TestTmpfsConformance(t *testing.T) {
+	volumetest.Run(t, volumetest.Config{New: func() volume.Plugin { return tmpfs.New(tmpfs.Config{}) }})
+}
 
 func TestTmpfsHasItsSizeAndLastsWhileClaimed(t *testing.T) {
 	n := tmpfsNode(t)

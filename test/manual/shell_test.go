@@ -80,6 +80,12 @@ timeout 60 sh -c 'until [ -e /tmp/ready ]; do sleep 0.1; done'`,
 		after:  "berth show db; berth run -v old:/mnt/old -- test -f /mnt/old/kept",
 	},
 	{
+		page: "docs/directories.md", has: "berth import photos",
+		before: `mkdir -p /etc/berth /srv/photos; touch /srv/photos/kept
+echo 'plugins: {host: {type: dir, dir: /srv/volumes}, mem: {type: tmpfs}}' >/etc/berth/config.yaml`,
+		after: "test -f /srv/volumes/files.*/kept; berth run -v cache:/mnt/cache -- touch /mnt/cache/file",
+	},
+	{
 		// This kubectl stands in for a cluster. The backend suite gives it volumes too.
 		page: "docs/kubernetes.md", has: "kubectl get",
 		before: `cat >/usr/local/bin/kubectl <<'END'

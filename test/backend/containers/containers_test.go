@@ -21,6 +21,8 @@ import (
 const config = `
 plugins:
   nas: {type: csi, endpoint: %q}
+  dir: {}
+  tmpfs: {}
 classes:
   small: {plugin: loop, size: 16Mi}
   legacy: {plugin: loop, size: 16Mi, adopt: true}
@@ -79,6 +81,7 @@ func (n node) common() {
 	n.step("options", node.options)
 	n.step("guards", node.guards)
 	n.step("CSI driver", node.csiDriver)
+	n.step("no device", node.noDevice)
 	n.step("imported", node.imported)
 	n.step("no blank twin", node.noTwin)
 }
@@ -181,6 +184,17 @@ func (n node) csiDriver() {
 	n.wantState("files", manager.StateCreated)
 	n.do("volume", "rm", "files")
 	n.csi.RequireEmpty()
+}
+
+func (n node) noDevice() {
+	for plugin, later := range map[string]string{"dir": "file", "tmpfs": ""} {
+		n.do("volume", "create", "--driver=berth", "-o", "plugin="+plugin, "-o", "size=16Mi", "files")
+		n.want(n.run("files", "touch /data/file; ls /data"), "file")
+		n.wantState("files", manager.StateCreated)
+		n.want(n.run("files", "ls /data"), later)
+		n.wantState("files", manager.StateCreated)
+		n.do("volume", "rm", "files")
+	}
 }
 
 func (n node) imported() {

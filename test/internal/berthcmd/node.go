@@ -31,9 +31,16 @@ type Node struct {
 // New makes a node with the given configuration, in which $DIR stands for Dir.
 func New(t testing.TB, config string) *Node {
 	t.Helper()
+	testenv.RequireRoot(t)
+	return NewWith(t, testenv.Binary(t), config)
+}
+
+// NewWith is New for a program that is built already.
+func NewWith(t testing.TB, program, config string) *Node {
+	t.Helper()
 	dir := testenv.Dir(t)
 	n := &Node{Dir: dir, Root: filepath.Join(dir, "root"), Config: filepath.Join(dir, "config.yaml"), t: t}
-	n.Program = testenv.Binary(t)
+	n.Program = program
 	n.Configure(config)
 	return n
 }
