@@ -61,7 +61,7 @@ func (Mounter) ExpandNode(ctx context.Context, req volume.ExpandNodeRequest) err
 // the given size: [volume.ErrInvalid] if its filesystem cannot address that much,
 // and [volume.ErrUnsupported] if its contents are foreign. It only reads.
 func CheckGrowth(ctx context.Context, vol volume.Volume, image *os.File, size int64) error {
-	if vol.Block {
+	if vol.Block || vol.Layer.Name != "" {
 		return nil
 	}
 	dev := &device{Device: volume.Device{Path: image.Name()}, file: image}

@@ -21,6 +21,8 @@ type Config struct {
 	// had, and for a new root to the host name.
 	Node    string
 	Plugins []volume.Plugin
+	// Layers are those that a volume's [volume.Spec.Layer] may name.
+	Layers  []volume.Layer
 	Classes map[string]Class
 	// DefaultClass serves a request that names neither class nor plugin.
 	// Without one, the first plugin does.

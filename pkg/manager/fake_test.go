@@ -32,6 +32,9 @@ type world struct {
 	polls map[string]int
 	// parameters has those of each call of CreateSnapshot.
 	parameters []map[string]string
+	// layer is that of the volumes that the helpers make, and headers has each snapshot's.
+	layer   volume.LayerSpec
+	headers map[string]fakeHeader
 }
 
 type fakeDisk struct {
@@ -40,18 +43,19 @@ type fakeDisk struct {
 	// content is "", "debris" or "fs". Used says that a workload has had it.
 	content string
 	used    bool
+	header  fakeHeader
 	nodes   map[string]*presence
 }
 
 // presence is what one node has of a disk.
 type presence struct {
-	attached, mounted, frozen, busy bool
-	device                          uint64
-	binds                           map[string]bool
+	attached, opened, mounted, frozen, busy bool
+	device                                  uint64
+	binds                                   map[string]bool
 }
 
 func newWorld() *world {
-	return &world{disks: map[string]*fakeDisk{}, snapshots: map[string]bool{}, polls: map[string]int{}}
+	return &world{disks: map[string]*fakeDisk{}, snapshots: map[string]bool{}, polls: map[string]int{}, headers: map[string]fakeHeader{}}
 }
 
 func (w *world) violate(format string, args ...any) error {
@@ -152,9 +156,12 @@ func (f *fake) Provision(ctx context.Context, r volume.ProvisionRequest) (made v
 		if disk == nil {
 			disk = &fakeDisk{tags: r.Tags, size: r.Size, nodes: map[string]*presence{}}
 			if r.Clone != nil && f.w.disks[r.Clone.Handle] != nil {
-				disk.content, disk.used = f.w.disks[r.Clone.Handle].content, true
+				disk.content, disk.used, disk.header = f.w.disks[r.Clone.Handle].content, true, f.w.disks[r.Clone.Handle].header
 			} else if r.Clone != nil || r.Snapshot != nil {
 				disk.content, disk.used = "fs", true
+			}
+			if r.Snapshot != nil {
+				disk.header = f.w.headers[r.Snapshot.Handle]
 			}
 			f.w.disks[made.Handle] = disk
 		}
@@ -246,8 +253,8 @@ func (f *fake) Connect(ctx context.Context, r volume.ConnectRequest) (device vol
 
 func (f *fake) Disconnect(ctx context.Context, r volume.DisconnectRequest) error {
 	return f.do(ctx, "Disconnect", r.Volume, func(_ *fakeDisk, at *presence) error {
-		if at.mounted {
-			return f.w.violate("%s: disconnected while mounted", r.Volume.Name)
+		if at.mounted || at.opened {
+			return f.w.violate("%s: disconnected while mounted, or under its layer", r.Volume.Name)
 		}
 		at.device = 0
 		return nil
@@ -256,7 +263,9 @@ func (f *fake) Disconnect(ctx context.Context, r volume.DisconnectRequest) error
 
 func (f *fake) Probe(ctx context.Context, r volume.ProbeRequest) (found volume.Contents, err error) {
 	err = f.do(ctx, "Probe", r.Volume, func(disk *fakeDisk, _ *presence) error {
-		if found.Blank = disk.content == ""; disk.content == "fs" {
+		if r.Device.Path != fakeAbove && disk.header.state != volume.HeaderAbsent {
+			found.Foreign = "a header"
+		} else if found.Blank = disk.content == ""; disk.content == "fs" {
 			found.FS = "ext4"
 		}
 		return nil
@@ -268,7 +277,7 @@ func (f *fake) Probe(ctx context.Context, r volume.ProbeRequest) (found volume.C
 func (f *fake) Format(ctx context.Context, r volume.FormatRequest) (err error) {
 	for _, content := range []string{"debris", "fs"} {
 		err = f.do(ctx, "Format", r.Volume, func(disk *fakeDisk, at *presence) error {
-			if disk.used || at.device != r.Device.Sequence {
+			if disk.used || at.device != r.Device.Sequence || belowLayer(r.Volume, r.Device, at) {
 				return f.w.violate("%s: formatted over data, or not through its device", r.Volume.Name)
 			}
 			disk.content = content
@@ -283,17 +292,17 @@ func (f *fake) Format(ctx context.Context, r volume.FormatRequest) (err error) {
 
 func (f *fake) Wipe(ctx context.Context, r volume.WipeRequest) error {
 	return f.do(ctx, "Wipe", r.Volume, func(disk *fakeDisk, at *presence) error {
-		if at.mounted || at.device != r.Device.Sequence {
+		if at.mounted || at.opened || at.device != r.Device.Sequence || r.Device.Path == fakeAbove {
 			return f.w.violate("%s: wiped while mounted, or not through its device", r.Volume.Name)
 		}
-		disk.content, disk.used = "", false
+		disk.content, disk.used, disk.header = "", false, fakeHeader{}
 		return nil
 	})
 }
 
 func (f *fake) Repair(ctx context.Context, r volume.RepairRequest) (volume.RepairResult, error) {
 	return volume.RepairResult{}, f.do(ctx, "Repair", r.Volume, func(disk *fakeDisk, at *presence) error {
-		if at.mounted || at.device != r.Device.Sequence {
+		if at.mounted || at.device != r.Device.Sequence || belowLayer(r.Volume, r.Device, at) {
 			return f.w.violate("%s: repaired while mounted, or not through its device", r.Volume.Name)
 		} else if disk.content != "fs" {
 			return volume.Errorf(volume.ErrNeedsRepair, "no filesystem")
@@ -304,7 +313,7 @@ func (f *fake) Repair(ctx context.Context, r volume.RepairRequest) (volume.Repai
 
 func (f *fake) MountDevice(ctx context.Context, r volume.MountDeviceRequest) (volume.GlobalMount, error) {
 	return volume.GlobalMount{Path: r.Path, Number: r.Device.Sequence}, f.do(ctx, "MountDevice", r.Volume, func(disk *fakeDisk, at *presence) error {
-		if at.device == 0 || at.device != r.Device.Sequence {
+		if at.device == 0 || at.device != r.Device.Sequence || belowLayer(r.Volume, r.Device, at) {
 			return f.w.violate("%s: mounted from a stale device", r.Volume.Name)
 		}
 		if disk.content != "fs" && !r.Volume.Block {
@@ -354,7 +363,10 @@ func (f *fake) Thaw(ctx context.Context, r volume.FreezeRequest) error {
 }
 
 func (f *fake) CreateSnapshot(ctx context.Context, r volume.CreateSnapshotRequest) (cut volume.Snapshot, err error) {
-	err = f.do(ctx, "CreateSnapshot", r.Volume, func(*fakeDisk, *presence) error {
+	err = f.do(ctx, "CreateSnapshot", r.Volume, func(disk *fakeDisk, _ *presence) error {
+		if disk != nil && !f.w.snapshots[r.Tags.Token] {
+			f.w.headers[r.Tags.Token] = disk.header
+		}
 		f.w.snapshots[r.Tags.Token] = true
 		f.w.polls[r.Tags.Token]++
 		f.w.parameters = append(f.w.parameters, r.Parameters)

@@ -64,6 +64,10 @@ func start(ctx context.Context, config Config, load func(*Manager) error) (*Mana
 	if err != nil {
 		return nil, err
 	}
+	layers, err := backend.NewLayers(config.Layers, config.Log, observe)
+	if err != nil {
+		return nil, err
+	}
 	if config.BootID == "" {
 		id, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
 		if config.BootID = strings.TrimSpace(string(id)); err != nil {
@@ -77,6 +81,7 @@ func start(ctx context.Context, config Config, load func(*Manager) error) (*Mana
 	workers := sched.NewWorkers(clock.RealClock{})
 	m := &Manager{store: store.New(root, config.Cluster, workers, observe), observe: observe}
 	m.ladder = ladder.New(m.store, workers, config.BootID, config.Log)
+	m.ladder.Layers, m.ladder.Secrets = layers, config.Secrets
 	m.ops = ops.NewRunner(m.ladder)
 	m.view = viewer{m.ops}
 	m.watch = newWatchHub(m.view)

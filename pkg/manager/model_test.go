@@ -72,7 +72,7 @@ func (s step) run(ctx context.Context, n *node, m *model) {
 	note := func() {}
 	switch s.Kind {
 	case "create", "clone":
-		request := ProvisionRequest{Name: s.Volume, Size: 1}
+		request := ProvisionRequest{Name: s.Volume, Size: 1 << 20, Options: n.w.options()}
 		if s.Kind == "clone" && s.Volume != "a" {
 			request = ProvisionRequest{Name: s.Volume, Clone: "a"}
 		}
@@ -118,6 +118,8 @@ func (s step) run(ctx context.Context, n *node, m *model) {
 		note = func() { m.snapshots[snapshot] = m.snapshots[snapshot].after(no, err) }
 	case "replace":
 		_, err = n.Rollback(ctx, RollbackRequest{Volume: s.Volume, Snapshot: snapshot})
+	case "rekey":
+		_, err = n.Update(ctx, UpdateRequest{Volume: s.Volume, Layer: under("key-" + s.Workload)})
 	case "wipe":
 		_, err = n.Wipe(ctx, WipeRequest{Volume: s.Volume})
 	case "repair":
@@ -193,6 +195,9 @@ func TestModel(t *testing.T) {
 		w := newWorld()
 		w.noTokenSearch = rapid.Bool().Draw(t, "noTokenSearch")
 		w.slow = rapid.IntRange(0, 1).Draw(t, "slow")
+		if rapid.Bool().Draw(t, "layer") {
+			w.layer = under("first")
+		}
 		faults := &chance{rand: rand.New(rand.NewPCG(rapid.Uint64().Draw(t, "faults"), 0))}
 		w.fault = func(ctx context.Context, _, _ string, _ bool) error {
 			if cancel, ok := ctx.Value(cancelKey{}).(context.CancelFunc); ok && faults.strikes() && faults.strikes() {
@@ -314,6 +319,8 @@ func checkConverged(t tester, w *world, nodes []*node, m *model) {
 			disks++
 			if disk := w.disks[v.Handle]; disk == nil || disk.size != v.Size || v.Size < m.sizes[name] {
 				t.Fatalf("volume %+v has the disk %+v, and was grown to %d", v, disk, m.sizes[name])
+			} else if disk.header.state == volume.HeaderPresent && !slices.Contains(disk.header.keys, v.Layer.Secret) {
+				t.Fatalf("volume %s has the secret %q, and its header %+v", name, v.Layer.Secret, disk.header)
 			}
 		}
 		for _, n := range nodes {

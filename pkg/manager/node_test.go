@@ -51,6 +51,7 @@ func (n *node) open() {
 	var self atomic.Pointer[Manager]
 	var killed atomic.Bool
 	n.plugin, n.config.Plugins, n.config.BootID = plugin, []volume.Plugin{plugin}, fmt.Sprint("boot-", n.boots)
+	n.config.Layers = []volume.Layer{fakeLayer{plugin}}
 	n.config.Observe = func(event volume.Event) {
 		if event.Kind == volume.EventCheckpoint && event.Done {
 			n.commits.Add(1)
@@ -101,7 +102,7 @@ func (n *node) must(err error) {
 
 func (n *node) create(name string) {
 	n.t.Helper()
-	_, err := n.Provision(context.Background(), ProvisionRequest{Name: name, Size: 1 << 20})
+	_, err := n.Provision(context.Background(), ProvisionRequest{Name: name, Size: 1 << 20, Options: n.w.options()})
 	n.must(err)
 }
 

@@ -139,20 +139,25 @@ func CheckNode(ctx context.Context, config Config) (CheckNodeResult, error) {
 	if err != nil {
 		return CheckNodeResult{}, err
 	}
+	layers, layersErr := backend.NewLayers(config.Layers, config.Log, store.NewObserver(ctx, config.Observe))
 	root, err := filepath.Abs(config.Root)
-	return checkNode(ctx, set, root), err
+	return checkNode(ctx, set, layers, root), cmp.Or(err, layersErr)
 }
 
 // CheckNode is the function [CheckNode] for an open manager.
 func (m *Manager) CheckNode(ctx context.Context, _ CheckNodeRequest) (CheckNodeResult, error) {
 	set, done := m.ladder.Plugins.Use()
 	defer done()
-	return checkNode(ctx, set, m.store.Root.Path), nil
+	return checkNode(ctx, set, m.ladder.Layers, m.store.Root.Path), nil
 }
 
-func checkNode(ctx context.Context, set *backend.Set, root string) CheckNodeResult {
+func checkNode(ctx context.Context, set *backend.Set, layers backend.Layers, root string) CheckNodeResult {
 	checks := []volume.Check{checkRoot(root)}
-	for _, plugin := range set.Plugins {
+	plugins := slices.Clone(set.Plugins)
+	for _, name := range slices.Sorted(maps.Keys(layers)) {
+		plugins = append(plugins, &backend.Plugin{Name: name, CheckNode: layers[name].CheckNode})
+	}
+	for _, plugin := range plugins {
 		if plugin.CheckNode == nil {
 			continue
 		}

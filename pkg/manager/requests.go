@@ -66,6 +66,9 @@ type UpdateRequest struct {
 	// Protect goes over Policy's.
 	Policy  *Policy `json:"policy,omitempty"`
 	Protect *bool   `json:"protect,omitempty"`
+	// Layer changes the secret of the volume's layer, which it must name, at once. That is
+	// done before the other changes. Snapshots keep the secret of their own time.
+	Layer volume.LayerSpec `json:"layer,omitzero"`
 	// IfUnused refuses to change a volume that is in use.
 	IfUnused bool `json:"if_unused,omitempty"`
 }

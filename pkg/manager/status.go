@@ -76,6 +76,7 @@ type Volume struct {
 	KeptUntil   time.Time `json:"kept_until,omitzero"`
 	// Secrets holds references, not values.
 	Secrets volume.SecretRefs `json:"secrets,omitzero"`
+	Layer   volume.LayerSpec  `json:"layer,omitzero"`
 	// FromSnapshot and Clone name what the volume was made from.
 	FromSnapshot string    `json:"from_snapshot,omitempty"`
 	Clone        string    `json:"clone,omitempty"`
@@ -178,6 +179,8 @@ type Snapshot struct {
 	Size     int64  `json:"size"`
 	// Secrets holds the references of the snapshot's source.
 	Secrets volume.SecretRefs `json:"secrets,omitzero"`
+	// Layer has the secret that opens the snapshot, which its source may since have changed.
+	Layer volume.LayerSpec `json:"layer,omitzero"`
 	// State is creating, created, deleting, damaged or unsupported.
 	State   State     `json:"state"`
 	Created time.Time `json:"created,omitzero"`

@@ -59,6 +59,9 @@ func TestEveryOperationCanBeResumedOrCancelledAfterAKillAtAnyEvent(t *testing.T)
 				for _, cancel := range []bool{false, true} {
 					w, m := newWorld(), newModel()
 					n := startNode(t, w, "one", nil)
+					if operation == "rekey" {
+						w.layer = under("first")
+					}
 					if operation != "create" {
 						n.seed("a")
 						m.volumes["a"] = yes

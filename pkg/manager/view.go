@@ -33,7 +33,7 @@ func (w viewer) render(f facts) Volume {
 		Block: v.Block, FS: v.FS, Access: v.Access, Owned: v.Owned, Inline: v.Inline,
 		Scratch: v.ScratchOf != "", Ephemeral: v.Ephemeral, SizeNotEnforced: v.SizeNotEnforced, Labels: maps.Clone(v.Labels),
 		SubPath: v.Defaults.SubPath, Owner: v.Defaults.Owner, Mode: v.Defaults.Mode, MkfsOptions: v.MkfsOptions, MountOptionCount: len(v.MountOptions), Policy: Policy(v.Policy),
-		Parameters: maps.Clone(v.Parameters), Context: maps.Clone(v.Context), Topology: slices.Clone(v.Topology), Secrets: v.Secrets,
+		Parameters: maps.Clone(v.Parameters), Context: maps.Clone(v.Context), Topology: slices.Clone(v.Topology), Secrets: v.Secrets, Layer: v.Layer,
 		FromSnapshot: v.Request.FromSnapshot, Clone: v.Request.Clone, Created: v.Created, LocalTo: v.LocalTo,
 		Claims: w.ownClaims(n, f.claims), LastError: cmp.Or(n.LastError, n.Lost, v.Repair), Operations: operationViews(work, step != nil || len(w.Holds.Others(v)) > 0),
 	}
@@ -45,7 +45,7 @@ func (w viewer) render(f facts) Volume {
 		out.PendingSize = max(v.Asked, v.Size)
 	}
 	if n.Boot == w.Boot {
-		if out.Device, out.GlobalPath = cmp.Or(n.Device.Path, n.Global.Device.Path), n.Global.Path; !v.Block {
+		if out.Device, out.GlobalPath = cmp.Or(n.TopDevice().Path, n.Global.Device.Path), n.Global.Path; !v.Block {
 			out.FS = cmp.Or(n.Global.FS, v.FS)
 		}
 	}
@@ -123,7 +123,7 @@ func (w viewer) inspect(ctx context.Context, plugin *backend.Plugin, f facts, ou
 	}
 	if plugin.Holders != nil && out.State == StateReleasing {
 		found, _ := backend.Query(ctx, w.Workers, "holders/"+out.Name, func(ctx context.Context) (volume.HoldersResult, error) {
-			return plugin.Holders(ctx, volume.HoldersRequest{Volume: n.Volume.Volume, Device: n.Device, Global: n.Global})
+			return plugin.Holders(ctx, volume.HoldersRequest{Volume: n.Volume.Volume, Device: n.TopDevice(), Global: n.Global})
 		}) // LastError still says that the volume is held
 		out.Holders = found.Holders
 	}
@@ -156,7 +156,7 @@ func snapshotView(s *record.Snapshot) Snapshot {
 	}
 	return Snapshot{
 		ID: s.Tags.Token, Name: s.Tags.Name, Volume: s.Source.Name, VolumeID: s.Source.ID, Plugin: s.Plugin, Handle: s.Handle, Size: s.Size,
-		Secrets: s.Source.Secrets, State: state, Created: s.Created, LastError: lastError, Scheduled: s.Scheduled,
+		Secrets: s.Source.Secrets, Layer: s.Source.Layer, State: state, Created: s.Created, LastError: lastError, Scheduled: s.Scheduled,
 	}
 }
 

@@ -75,7 +75,11 @@ func (r *ImportRequest) toOps(inline bool) ops.ImportRequest {
 // says, and the access mode cannot be changed.
 func (m *Manager) Update(ctx context.Context, request UpdateRequest) (Volume, error) {
 	return m.change(ctx, "Update", request.Volume, request.describe(), func(ctx context.Context) (ops.Result, error) {
-		return m.ops.Update(ctx, request.Volume, request.IfUnused, func(s *ops.Settings) {
+		rekeyed, err := m.ops.Rekey(ctx, request.Volume, request.Layer, request.IfUnused)
+		if err != nil {
+			return rekeyed, err
+		}
+		result, err := m.ops.Update(ctx, request.Volume, request.IfUnused, func(s *ops.Settings) {
 			s.Access, s.Owner, s.Mode = cmp.Or(request.Access, s.Access), cmp.Or(request.Owner, s.Owner), cmp.Or(request.Mode, s.Mode)
 			s.MountOptions, s.Secrets = *cmp.Or(request.MountOptions, (*[]string)(&s.MountOptions)), *cmp.Or(request.Secrets, &s.Secrets)
 			s.SubPath, s.Policy = *cmp.Or(request.SubPath, &s.SubPath), *cmp.Or((*record.Policy)(request.Policy), &s.Policy)
@@ -85,6 +89,8 @@ func (m *Manager) Update(ctx context.Context, request UpdateRequest) (Volume, er
 				s.Context = maps.Clone(request.Context)
 			}
 		})
+		result.Unchanged = result.Unchanged && rekeyed.Unchanged
+		return result, err
 	})
 }
 
@@ -165,8 +171,8 @@ func (m *Manager) Forget(ctx context.Context, request ForgetRequest) (ForgetResu
 	if v := result.Volume; v != nil && v.Handle != "" {
 		out.Handle, out.HadMountOptions = v.Handle, len(v.MountOptions) > 0
 		out.Import = &ImportRequest{
-			Name: v.Name, Plugin: v.Plugin, Handle: v.Handle, Size: v.Size, Context: v.Context, Topology: v.Topology, Own: v.Owned, FormatIfBlank: v.Contents == record.Blank && !v.Block,
-			Options: Options{Spec: volume.Spec{Block: v.Block, FS: v.FS, Access: v.Access, Secrets: v.Secrets, Parameters: v.Parameters, MkfsOptions: v.MkfsOptions}, SubPath: v.Defaults.SubPath, Owner: v.Defaults.Owner, Mode: v.Defaults.Mode, Labels: v.Labels, Policy: Policy(v.Policy)},
+			Name: v.Name, Plugin: v.Plugin, Handle: v.Handle, Size: v.Size, Context: v.Context, Topology: v.Topology, Own: v.Owned, FormatIfBlank: v.Contents == record.Blank && (!v.Block || v.Layered()),
+			Options: Options{Spec: volume.Spec{Block: v.Block, FS: v.FS, Access: v.Access, Secrets: v.Secrets, Parameters: v.Parameters, MkfsOptions: v.MkfsOptions, Layer: v.Layer}, SubPath: v.Defaults.SubPath, Owner: v.Defaults.Owner, Mode: v.Defaults.Mode, Labels: v.Labels, Policy: Policy(v.Policy)},
 		}
 	}
 	return out, err

@@ -33,6 +33,9 @@ type NodeExpander interface {
 	// It is called with the volume mounted. If that gets [ErrInUse], because the
 	// filesystem cannot grow while mounted, it is called again once the volume
 	// has no claims, with the device connected and Global zero.
+	//
+	// A volume with a [Layer] gets two calls: one with the plugin's own device, as
+	// a raw block volume with Global zero, and then one with the layer's device and size.
 	ExpandNode(context.Context, ExpandNodeRequest) error
 }
 

@@ -45,6 +45,9 @@ type Spec struct {
 	// Parameters are the plugin's, with names spelled as in [Info.Parameters].
 	Parameters map[string]string `json:"parameters,omitempty"`
 	Secrets    SecretRefs        `json:"secrets,omitzero"`
+	// Layer stands between the plugin's device and the filesystem. A [Formatter],
+	// a [Repairer], a [DeviceMounter] and a [NodeExpander] are then also given its device.
+	Layer LayerSpec `json:"layer,omitzero"`
 }
 
 // MountOptions holds one mount option per entry. Options can carry passwords,

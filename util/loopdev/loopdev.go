@@ -191,7 +191,7 @@ func openStatus(path string, flags int) (*os.File, *unix.LoopInfo64, error) {
 		return node, status, nil
 	}
 	node.Close()
-	if errors.Is(err, unix.ENXIO) {
+	if errors.Is(err, unix.ENXIO) || errors.Is(err, unix.ENOTTY) { // the second is no loop device at all
 		return nil, nil, ErrNotAttached
 	}
 	return nil, nil, fmt.Errorf("read the status of %s: %w", path, err)

@@ -424,6 +424,7 @@ components:
         mkfs_options: {type: array, items: {type: string}}
         parameters: {type: object, additionalProperties: {type: string}, description: The plugin's own.}
         secrets: {$ref: '#/components/schemas/SecretRefs'}
+        layer: {$ref: '#/components/schemas/LayerSpec'}
         sub_path: {type: string, description: A directory in the volume to mount in place of its root.}
         owner: {$ref: '#/components/schemas/Owner'}
         mode: {type: integer, format: int64, description: 'Permission bits as a number: 448 is octal 700.'}
@@ -459,6 +460,7 @@ components:
         context: {type: object, additionalProperties: {type: string}}
         topology: {type: array, items: {type: object, additionalProperties: {type: string}}, description: The places that can reach the volume.}
         secrets: {$ref: '#/components/schemas/SecretRefs'}
+        layer: {$ref: '#/components/schemas/LayerSpec'}
         from_snapshot: {type: string}
         clone: {type: string}
         created: {type: string, format: date-time}
@@ -508,6 +510,7 @@ components:
         mkfs_options: {type: array, items: {type: string}}
         parameters: {type: object, additionalProperties: {type: string}, description: The plugin's own.}
         secrets: {$ref: '#/components/schemas/SecretRefs'}
+        layer: {$ref: '#/components/schemas/LayerSpec'}
         sub_path: {type: string, description: A directory in the volume to mount in place of its root.}
         owner: {$ref: '#/components/schemas/Owner'}
         mode: {type: integer, format: int64, description: 'Permission bits as a number: 448 is octal 700.'}
@@ -640,6 +643,7 @@ components:
         volume: {type: string}
         mount_options: {type: array, items: {type: string}, description: One option per entry.}
         secrets: {$ref: '#/components/schemas/SecretRefs'}
+        layer: {$ref: '#/components/schemas/LayerSpec'}
         context: {type: object, additionalProperties: {type: string}}
         access: {type: string, description: As in ProvisionRequest.}
         sub_path: {type: string}
@@ -697,6 +701,7 @@ components:
         handle: {type: string, description: The backend's name for it.}
         size: {type: integer, format: int64, description: In bytes.}
         secrets: {$ref: '#/components/schemas/SecretRefs'}
+        layer: {$ref: '#/components/schemas/LayerSpec'}
         state: {type: string, description: 'An open set: creating, created, deleting, damaged, unsupported.'}
         created: {type: string, format: date-time}
         last_error: {type: string, description: The last failure of its unfinished creation or deletion.}
@@ -813,6 +818,13 @@ components:
         lost: {type: array, items: {$ref: '#/components/schemas/Problem'}, description: Volumes that another node took.}
         leftovers: {type: array, items: {type: string}, description: Paths under the root that no record knows. They are left alone.}
         stalled: {type: array, items: {$ref: '#/components/schemas/Problem'}, description: Volumes whose work waits for a person or for a later release. They are no failure.}
+    LayerSpec:
+      description: What stands between a volume's disk and its contents. In an update, it changes the secret.
+      type: object
+      required: [name]
+      properties:
+        name: {type: string, description: 'The layer, which is luks for encryption.'}
+        secret: {type: string, description: The name of the secret that opens it. Never the secret itself.}
     SecretRefs:
       description: The name of a secret in the agent's store, for each purpose. Never the secret itself.
       type: object

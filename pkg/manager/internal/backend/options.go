@@ -98,7 +98,7 @@ func (o Options) Normalized() (Options, error) {
 	var err error
 	o.ClaimDefaults, err = CleanDefaults(o.ClaimDefaults)
 	err = cmp.Or(err, CheckText("a filesystem", o.FS), CheckText("a mount option", o.MountOptions...),
-		CheckText("a mkfs option", o.MkfsOptions...), CheckPairs("a parameter", o.Parameters), CheckLabels(o.Labels))
+		CheckText("a mkfs option", o.MkfsOptions...), CheckPairs("a parameter", o.Parameters), CheckLabels(o.Labels), checkRef(o.Layer.Secret))
 	for _, ref := range secretref.ByPurpose(&o.Secrets) {
 		err = cmp.Or(err, checkRef(*ref))
 	}
@@ -154,7 +154,7 @@ func (o Options) Over(base Options) Options {
 	}
 	o.Access, o.Owner, o.Mode = cmp.Or(o.Access, base.Access, access), cmp.Or(o.Owner, base.Owner), cmp.Or(o.Mode, base.Mode)
 	o.Adopt, o.Labels = o.Adopt || base.Adopt, Merged(base.Labels, o.Labels)
-	o.Policy = o.Policy.Over(base.Policy)
+	o.Policy, o.Layer = o.Policy.Over(base.Policy), cmp.Or(o.Layer, base.Layer)
 	inherited := secretref.ByPurpose(&base.Secrets)
 	for purpose, own := range secretref.ByPurpose(&o.Secrets) {
 		*own = cmp.Or(*own, *inherited[purpose])
@@ -177,7 +177,7 @@ func (d Described) Resolve(ctx context.Context, options, class Options, prepare 
 			return options, err
 		}
 	}
-	if err := options.Policy.Check(); err != nil {
+	if err := cmp.Or(options.Policy.Check(), d.checkLayer(options)); err != nil {
 		return options, err
 	} else if options.Policy.SnapshotEvery > 0 && !d.Can(volume.CanSnapshot) {
 		return options, d.Require(volume.CanSnapshot)
@@ -189,6 +189,7 @@ func (d Described) Resolve(ctx context.Context, options, class Options, prepare 
 		if options.Spec, err = d.Prepare(ctx, prepare); err != nil {
 			return options, err
 		}
+		options.Layer = prepare.Spec.Layer // which is not the plugin's to drop
 	}
 	diskFilesystem := d.Format != nil || slices.Contains([]string{"ext2", "ext3", "ext4", "xfs", "btrfs"}, options.FS)
 	if !options.Block && diskFilesystem && options.Access.MultiNode() && !options.Access.ReadOnly() {

@@ -97,10 +97,22 @@ func findQuery[I, Q, R any](p *Plugin, name string, method func(I, context.Conte
 	if !ok {
 		return nil
 	}
+	return observeQuery(p, name, func(ctx context.Context, request Q) (R, error) { return method(ability, ctx, request) })
+}
+
+func findAction[I, Q any](p *Plugin, name string, method func(I, context.Context, Q) error) action[Q] {
+	ability, ok := volume.As[I](p.impl)
+	if !ok {
+		return nil
+	}
+	return observeAction(p, name, func(ctx context.Context, request Q) error { return method(ability, ctx, request) })
+}
+
+func observeQuery[Q, R any](p *Plugin, name string, method query[Q, R]) query[Q, R] {
 	return func(ctx context.Context, request Q) (result R, err error) {
 		var own error
 		err = p.Work(ctx, name, func(ctx context.Context) error {
-			result, own = method(ability, ctx, request)
+			result, own = method(ctx, request)
 			return own
 		})
 		if err != nil && own == nil { // an injected fault has lost the reply
@@ -110,13 +122,9 @@ func findQuery[I, Q, R any](p *Plugin, name string, method func(I, context.Conte
 	}
 }
 
-func findAction[I, Q any](p *Plugin, name string, method func(I, context.Context, Q) error) action[Q] {
-	ability, ok := volume.As[I](p.impl)
-	if !ok {
-		return nil
-	}
+func observeAction[Q any](p *Plugin, name string, method action[Q]) action[Q] {
 	return func(ctx context.Context, request Q) error {
-		return p.Work(ctx, name, func(ctx context.Context) error { return method(ability, ctx, request) })
+		return p.Work(ctx, name, func(ctx context.Context) error { return method(ctx, request) })
 	}
 }
 

@@ -127,7 +127,7 @@ func (b binding) checkWriterGone(ctx context.Context) error {
 	if err != nil || c.plugin.Holders == nil || n.Global.Path == "" {
 		return err
 	}
-	found, err := c.plugin.Holders(ctx, volume.HoldersRequest{Volume: n.Volume.Volume, Device: n.Device, Global: n.Global, Writers: true})
+	found, err := c.plugin.Holders(ctx, volume.HoldersRequest{Volume: n.Volume.Volume, Device: n.TopDevice(), Global: n.Global, Writers: true})
 	if err != nil || len(found.Holders) == 0 {
 		return err
 	}

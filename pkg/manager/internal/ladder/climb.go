@@ -209,7 +209,11 @@ func (v *Volume) verify(ctx context.Context) error {
 	before := n.Global
 	for _, r := range []record.Rung{record.Connected, record.Mounted} {
 		if step, has := c.rung(r); has {
-			if err := step.up(ctx); r == record.Connected && errors.Is(err, volume.ErrInUse) {
+			err := step.up(ctx)
+			if r == record.Connected && err == nil {
+				err = v.OpenLayer(ctx)
+			}
+			if r == record.Connected && errors.Is(err, volume.ErrInUse) {
 				return volume.Errorf(errDeadDevice, "%w", err)
 			} else if err != nil {
 				return err

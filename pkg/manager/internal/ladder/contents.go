@@ -14,23 +14,24 @@ import (
 // is fit to be mounted. It is the only place that formats.
 func (c climber) checkContents(ctx context.Context) error {
 	n := c.State
-	known := !n.Volume.Fresh && (n.Volume.Block || n.Volume.Contents == record.Formatted)
-	if err := n.Volume.CheckNotWiping(); err != nil || known || c.plugin.Probe == nil {
+	if err := n.Volume.CheckNotWiping(); err != nil {
+		return err
+	} else if err := c.prepareLayer(ctx); err != nil {
 		return err
 	}
-	found, err := c.plugin.Probe(ctx, volume.ProbeRequest{Volume: n.Volume.Volume, Device: n.Device})
+	if known := !n.Volume.Fresh && (n.Volume.Block || n.Volume.Contents == record.Formatted); known || c.plugin.Probe == nil {
+		return nil
+	}
+	found, err := c.plugin.Probe(ctx, volume.ProbeRequest{Volume: n.Volume.Volume, Device: n.TopDevice()})
 	if err != nil {
 		return err
 	}
 	if n.Volume.Fresh && n.Volume.Contents == record.Formatted && !n.Volume.Block && found.Blank {
-		return c.NeedsRepair(ctx, volume.Errorf(volume.ErrNeedsRepair,
-			"it is a copy of a volume that had never been mounted, so it is blank, and a copy is not formatted: mount the original before it is copied, or %v to have it formatted", volume.DoWipe.On(c.Name)))
+		return c.errBlankCopy(ctx)
 	}
 	switch judge(&n.Node, found, c.tenure()) {
 	case refuseStranger:
-		return volume.Errorf(volume.ErrConflict, "it is new, but already holds %s that Berth did not write, as if the backend does not clear its disks: tell its operator; or if the data is yours, %v and %v",
-			cmp.Or(found.Foreign, "a filesystem ("+found.FS+")"), volume.DoForget.On(c.Name),
-			volume.Remedy{Action: volume.DoImport, Volume: c.Name, Plugin: c.plugin.Name, Handle: n.Volume.Handle})
+		return c.errStranger(found)
 	case refuseForeign:
 		return volume.Errorf(volume.ErrUnsupported, "the device holds %s, and was left as it is: import it as a raw block volume to reach its contents", found.Foreign)
 	case refuseReadOnly:
@@ -53,6 +54,17 @@ func (c climber) checkContents(ctx context.Context) error {
 	return c.SetContents(ctx, record.Formatted, "")
 }
 
+func (c climber) errBlankCopy(ctx context.Context) error {
+	return c.NeedsRepair(ctx, volume.Errorf(volume.ErrNeedsRepair,
+		"it is a copy of a volume that had never been mounted, so it is blank, and a copy is not formatted: mount the original before it is copied, or %v to have it formatted", volume.DoWipe.On(c.Name)))
+}
+
+func (c climber) errStranger(found volume.Contents) error {
+	return volume.Errorf(volume.ErrConflict, "it is new, but already holds %s that Berth did not write, as if the backend does not clear its disks: tell its operator; or if the data is yours, %v and %v",
+		cmp.Or(found.Foreign, "a filesystem ("+found.FS+")"), volume.DoForget.On(c.Name),
+		volume.Remedy{Action: volume.DoImport, Volume: c.Name, Plugin: c.plugin.Name, Handle: c.State.Volume.Handle})
+}
+
 // ErrNotCleared refuses a volume that has never been used and is not blank.
 var ErrNotCleared = volume.Errorf(volume.ErrNeedsRepair,
 	"it is new, but holds data that Berth did not write, so it was not formatted: find out whose that is, and whether the backend clears its disks")
@@ -62,11 +74,11 @@ func (c climber) format(ctx context.Context) error {
 	if err := c.SetContents(ctx, record.Formatting, c.tenure()); err != nil {
 		return err
 	}
-	failure := c.plugin.Format(ctx, volume.FormatRequest{Volume: n.Volume.Volume, Device: n.Device})
+	failure := c.plugin.Format(ctx, volume.FormatRequest{Volume: n.Volume.Volume, Device: n.TopDevice()})
 	if failure != nil {
 		ctx, cancel := c.Workers.Detach(ctx)
 		defer cancel()
-		if found, err := c.plugin.Probe(ctx, volume.ProbeRequest{Volume: n.Volume.Volume, Device: n.Device}); err == nil && found.Blank {
+		if found, err := c.plugin.Probe(ctx, volume.ProbeRequest{Volume: n.Volume.Volume, Device: n.TopDevice()}); err == nil && found.Blank {
 			_ = c.SetContents(ctx, record.Blank, "") // if this fails, the format counts as interrupted
 		}
 	}
@@ -112,18 +124,15 @@ func (v *Volume) GrowFilesystem(ctx context.Context, mayUnmount bool) error {
 	}
 	n := v.State
 	size := n.Volume.Size
-	expand := func() error {
-		return c.plugin.ExpandNode(ctx, volume.ExpandNodeRequest{Volume: n.Volume.Volume, Attachment: n.Attachment, Device: n.Device, Global: n.Global})
-	}
 	if c.plugin.ExpandNode != nil && !n.Volume.Access.ReadOnly() {
 		if n.ReadOnly {
 			return volume.Errorf(volume.ErrInUse, "the disk has grown, but this node has it read-only: the rest follows at its next writable mount")
 		}
-		if err = expand(); errors.Is(err, volume.ErrInUse) && c.plugin.Connect != nil {
+		if err = c.expandNode(ctx); errors.Is(err, volume.ErrInUse) && c.plugin.Connect != nil {
 			if !mayUnmount {
 				return fmt.Errorf("the disk has grown, but not yet the filesystem: %w", err)
 			} else if err = v.moveTo(ctx, record.Connected); err == nil {
-				err = expand()
+				err = c.expandNode(ctx)
 			}
 		}
 		if err != nil {

@@ -27,6 +27,8 @@ type Ladder struct {
 	Holds   *ownership.Holds
 	Members *ownership.Members
 	Plugins backend.Registry
+	Layers  backend.Layers
+	Secrets volume.SecretResolver
 	Boot    string
 	Log     *slog.Logger
 	// Retries has the volumes with unfinished work, and Exits those with a claim

@@ -90,7 +90,10 @@ func (c climber) connect(ctx context.Context) error {
 		device, err = c.plugin.Connect(ctx, volume.ConnectRequest{Volume: n.Volume.Volume, Attachment: n.Attachment, ReadOnly: n.ReadOnly, Previous: n.Device, TakeOver: takeOver})
 		return err
 	})
-	if err != nil {
+	// A layer keeps a dead device from being replaced, as a mount does.
+	if errors.Is(err, volume.ErrInUse) && n.Opened && n.Global.Path == "" && c.closeLayer(ctx) == nil {
+		return c.connect(ctx)
+	} else if err != nil {
 		return err
 	}
 	known := c.Store.Cluster == nil || n.Sure == record.Mounted && record.Same(n.Device, device)
@@ -106,6 +109,9 @@ func (c climber) connect(ctx context.Context) error {
 
 func (c climber) disconnect(ctx context.Context) error {
 	n := c.State
+	if err := c.closeLayer(ctx); err != nil {
+		return err
+	}
 	err := c.plugin.Disconnect(ctx, volume.DisconnectRequest{Volume: n.Volume.Volume, Attachment: n.Attachment, Device: n.Device})
 	if err == nil {
 		n.Device = volume.Device{}
@@ -120,7 +126,7 @@ func (c climber) mountDevice(ctx context.Context) error {
 		oldest = slices.MinFunc(claims, func(a, b *record.Claim) int { return a.Created.Compare(b.Created) })
 	}
 	global, err := c.plugin.MountDevice(ctx, volume.MountDeviceRequest{
-		Volume: n.Volume.Volume, Attachment: n.Attachment, Device: n.Device, Path: c.GlobalPath(),
+		Volume: n.Volume.Volume, Attachment: n.Attachment, Device: n.TopDevice(), Path: c.GlobalPath(),
 		ReadOnly: n.ReadOnly, SELinuxLabel: n.Label, Workload: oldest.Workload, Labels: oldest.Labels, Previous: n.Global,
 	})
 	if errors.Is(err, volume.ErrNeedsRepair) && n.Global.Path == "" {
@@ -136,7 +142,7 @@ func (c climber) mountDevice(ctx context.Context) error {
 
 func (c climber) unmountDevice(ctx context.Context) error {
 	n := c.State
-	err := c.plugin.UnmountDevice(ctx, volume.UnmountDeviceRequest{Volume: n.Volume.Volume, Attachment: n.Attachment, Device: n.Device, Global: n.Global, Path: c.GlobalPath()})
+	err := c.plugin.UnmountDevice(ctx, volume.UnmountDeviceRequest{Volume: n.Volume.Volume, Attachment: n.Attachment, Device: n.TopDevice(), Global: n.Global, Path: c.GlobalPath()})
 	if err == nil {
 		n.Global = volume.GlobalMount{}
 	}
@@ -148,7 +154,7 @@ func (c climber) withHolders(ctx context.Context, cause error) error {
 	if !errors.Is(cause, volume.ErrInUse) || c.plugin.Holders == nil {
 		return cause
 	}
-	found, err := c.plugin.Holders(ctx, volume.HoldersRequest{Volume: c.State.Volume.Volume, Device: c.State.Device, Global: c.State.Global})
+	found, err := c.plugin.Holders(ctx, volume.HoldersRequest{Volume: c.State.Volume.Volume, Device: c.State.TopDevice(), Global: c.State.Global})
 	if err != nil || len(found.Holders) == 0 {
 		return cause
 	}

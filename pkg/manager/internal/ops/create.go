@@ -152,7 +152,7 @@ func (creation) provision(ctx context.Context, j *job, v *record.Volume) (made v
 	} else {
 		err = j.WithOther(ctx, v.FromClone.Name, func(ctx context.Context, source *ladder.Volume) error {
 			original, err := source.Find(ctx)
-			if err == nil && (original.ID != v.FromClone.ID || original.Size != v.FromClone.Size) {
+			if err == nil && (original.ID != v.FromClone.ID || original.Size != v.FromClone.Size || original.Layer != v.FromClone.Layer) {
 				err = volume.Errorf(volume.ErrUnavailable, "it has just changed: try again")
 			}
 			if err != nil {

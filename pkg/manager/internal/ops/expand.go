@@ -34,6 +34,8 @@ func (r *Runner) Expand(ctx context.Context, name string, size int64) (Result, e
 		}
 		if err := (expansion{}).checkUsers(ctx, j, p, size); err != nil {
 			return nil, err
+		} else if err := j.checkOpens(ctx); err != nil {
+			return nil, err
 		}
 		err = j.update(ctx, "growing", func(v *record.Volume) error {
 			j.first = !v.Growing

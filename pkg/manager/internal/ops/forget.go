@@ -67,6 +67,9 @@ func forgetByForce(ctx context.Context, j *job, v *record.Volume, damaged bool) 
 	if n.Top >= record.Mounted {
 		abandon("the mount at %s", j.locked.GlobalPath())
 	}
+	if n.Above.Path != "" {
+		abandon("the device %s, which is the open layer %s", n.Above.Path, n.Volume.Layer.Name)
+	}
 	if n.Top >= record.Connected && n.Device.Path != "" {
 		abandon("the device %s", n.Device.Path)
 	}

@@ -102,7 +102,7 @@ func validate(ctx context.Context, locked *ladder.Volume, request ImportRequest)
 	p, err := locked.Set.Describe(ctx, class.Plugin)
 	if err != nil {
 		return nil, err
-	} else if err := resolve(ctx, p, v, class.Options, volume.PrepareRequest{Blank: request.FormatIfBlank}); err != nil {
+	} else if err := resolve(ctx, locked, p, v, class.Options, volume.PrepareRequest{Blank: request.FormatIfBlank}); err != nil {
 		return nil, err
 	}
 	if v.Class, v.Owned, v.Inline, v.Contents = name, request.Own, request.Inline, record.Formatted; request.FormatIfBlank {
@@ -136,6 +136,9 @@ func validate(ctx context.Context, locked *ladder.Volume, request ImportRequest)
 // request has none. They say where its data is, which a class cannot know.
 func applyOrigin(ctx context.Context, v *record.Volume) {
 	origin, asked := record.ParseOrigin(v.Tags), v.Request.Defaults
+	if !v.Layered() && v.Block == origin.Block { // else the caller wants the device below
+		v.Layer = origin.Layer
+	}
 	if !origin.Settings || origin.Block || v.Block {
 		return
 	}

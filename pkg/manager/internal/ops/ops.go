@@ -46,6 +46,7 @@ var kinds = []kind{
 	{expansion{}, "expand", false},
 	{wiping{}, "wipe", true},
 	{repairing{}, "repair", true},
+	{rekeying{}, "rekey", false},
 	{replacement{}, "replace", false},
 	{snapshotting{}, "snapshot", false},
 	{snapshotDeletion{}, "delete-snapshot", false},

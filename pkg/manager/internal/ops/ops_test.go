@@ -31,6 +31,7 @@ func TestPending(t *testing.T) {
 		{ready(func(v *record.Volume) { v.Phase, v.Growing, v.Contents = record.Deleting, true, record.Wiping }), "delete"},
 		{ready(func(v *record.Volume) { v.Growing, v.Contents = true, record.Wiping }), "expand wipe"},
 		{ready(func(v *record.Volume) { v.Repairing = true }), "repair"},
+		{ready(func(v *record.Volume) { v.Rekey = &record.Rekey{} }), "rekey"},
 		{ready(func(v *record.Volume) { v.Phase = "migrating" }), ""},
 		{ready(func(v *record.Volume) { v.Phase, v.Features = record.Deleting, []record.Feature{"later"} }), ""},
 		{snapshot(record.Creating), "snapshot"},

@@ -78,7 +78,7 @@ func plan(ctx context.Context, locked *ladder.Volume, request CreateRequest) (v 
 		v.Asked, v.Contents = cmp.Or(request.Size, from.size, class.Size), record.Formatted
 		v.Behind = !from.options.Block && (from.behind || v.Asked > from.size && from.size > 0)
 		needs = append(needs, from.needs)
-		if err := cmp.Or(from.fit(&class, request.Spec, v.Asked), locked.Holds.CheckReach(from.localTo)); err != nil {
+		if err := cmp.Or(from.fit(&class, request.Spec, v.Asked), from.fitLayer(ctx, &class, request.Spec.Layer), locked.Holds.CheckReach(from.localTo)); err != nil {
 			return nil, false, err
 		}
 	}
@@ -89,7 +89,7 @@ func plan(ctx context.Context, locked *ladder.Volume, request CreateRequest) (v 
 	if err != nil {
 		return nil, false, err
 	}
-	if err := resolve(ctx, p, v, class.Options, volume.PrepareRequest{Name: request.tag, Size: v.Asked, Blank: from == nil}); err != nil {
+	if err := resolve(ctx, locked, p, v, class.Options, volume.PrepareRequest{Name: request.tag, Size: v.Asked, Blank: from == nil}); err != nil {
 		return nil, false, err
 	}
 	if from == nil {
@@ -128,9 +128,18 @@ func newRecord(locked *ladder.Volume, phase record.Phase, asked record.Request) 
 }
 
 // resolve gives a new record its plugin, and the settings that follow from its request and class.
-func resolve(ctx context.Context, p backend.Described, v *record.Volume, class backend.Options, prepare volume.PrepareRequest) error {
-	prepare.Name = cmp.Or(prepare.Name, v.Name)
+func resolve(ctx context.Context, locked *ladder.Volume, p backend.Described, v *record.Volume, class backend.Options, prepare volume.PrepareRequest) (err error) {
+	prepare.Name, v.Layer = cmp.Or(prepare.Name, v.Name), cmp.Or(v.Request.Spec.Layer, class.Layer)
+	whole := prepare
+	if prepare.Size, err = admitLayer(ctx, locked, v.Volume, prepare.Size); err != nil {
+		return err
+	}
 	options, err := p.Resolve(ctx, backend.OptionsOf(&v.Request), class, prepare)
+	if err != nil && prepare.Size < whole.Size {
+		if _, other := p.Resolve(ctx, backend.OptionsOf(&v.Request), class, whole); other == nil { // so it is the size
+			err = fmt.Errorf("%w, and %dMi more for the layer %s", err, (whole.Size-prepare.Size)>>20, v.Layer.Name)
+		}
+	}
 	v.Policy = options.Policy
 	v.Labels, v.SizeNotEnforced, v.Ephemeral = options.Labels, p.Info.SizeNotEnforced, p.Info.Ephemeral
 	if v.Plugin, v.Spec, v.Defaults = p.Name, options.Spec, options.ClaimDefaults; p.Info.Local {
@@ -142,7 +151,7 @@ func resolve(ctx context.Context, p backend.Described, v *record.Volume, class b
 // equivalent reports whether two differently worded requests mean one volume.
 func equivalent(have, want *record.Volume, adopt bool) bool {
 	if adopt && have.Request.Handle != "" { // an earlier request imported it
-		return have.Plugin == want.Plugin && have.Block == want.Block && have.Access == want.Access
+		return have.Plugin == want.Plugin && have.Block == want.Block && have.Access == want.Access && (!want.Layered() || have.Layer.Name == want.Layer.Name)
 	}
 	sizeFits := want.Asked == have.Asked || want.Asked == have.Size || want.Request.Size != 0 && want.Asked == have.Request.Size
 	return have.Plugin == want.Plugin && sizeFits && record.Same(have.Spec, want.Spec) && record.Same(have.Defaults, want.Defaults) &&

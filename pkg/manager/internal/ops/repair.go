@@ -63,10 +63,12 @@ func (repairing) step(ctx context.Context, j *job) error {
 				return nil
 			}
 		}
-		if err := mark(ctx, "repairing", true); err != nil {
+		if err := j.locked.OpenLayer(ctx); err != nil {
+			return err
+		} else if err := mark(ctx, "repairing", true); err != nil {
 			return err
 		}
-		result, err := p.Repair(ctx, volume.RepairRequest{Volume: n.Volume.Volume, Device: n.Device})
+		result, err := p.Repair(ctx, volume.RepairRequest{Volume: n.Volume.Volume, Device: n.TopDevice()})
 		ctx, cancel := j.Workers.Detach(ctx)
 		defer cancel()
 		switch j.Report = result.Report; {

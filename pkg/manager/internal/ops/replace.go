@@ -32,6 +32,7 @@ func (r *Runner) Rollback(ctx context.Context, name, snapshot string) (Result, e
 			return nil, volume.Errorf(volume.ErrConflict, "snapshot %s is of another volume, or from before a move: %v", snapshot, volume.Remedy{Action: volume.DoRestore, Volume: name + "-restored", Snapshot: snapshot})
 		}
 		op := replacement{request: record.Request{FromSnapshot: snapshot, Size: max(v.Size, cmp.Or(s, &record.Snapshot{}).Size), Spec: v.Spec, Defaults: ownDefaults(v)}}
+		op.request.Spec.Layer = volume.LayerSpec{} // the snapshot has the header, and so the secret, of its own time
 		return op, cmp.Or(v.CheckUnprotected(), op.checkReplaceable(ctx, j))
 	})
 }
@@ -51,8 +52,10 @@ func (r *Runner) Move(ctx context.Context, name, class, plugin string) (Result, 
 			return nil, nil
 		} else if to.Block && !v.Block {
 			return nil, volume.Errorf(volume.ErrInvalid, "class %s is for raw block volumes, and this one has a filesystem: choose another", class)
+		} else if to.Layer.Name != "" && to.Layer.Name != v.Layer.Name {
+			return nil, fmt.Errorf("it cannot move to class %s: %w", class, errLayerFixed("it", to.Layer))
 		}
-		spec := volume.Spec{Block: v.Block, FS: v.FS, Access: v.Access, MountOptions: v.MountOptions, MkfsOptions: v.MkfsOptions}
+		spec := volume.Spec{Block: v.Block, FS: v.FS, Access: v.Access, MountOptions: v.MountOptions, MkfsOptions: v.MkfsOptions, Layer: v.Layer}
 		op := replacement{record.Request{Class: class, Plugin: plugin, Size: v.Size, Spec: spec, Defaults: ownDefaults(v)}, copyDevice}
 		return op, cmp.Or(j.checkDevice(v.Plugin), j.checkDevice(to.Plugin), v.CheckNotWiping(), op.checkReplaceable(ctx, j))
 	})
@@ -96,7 +99,7 @@ func (o replacement) step(ctx context.Context, j *job) error {
 			return err
 		}
 		err := j.Store.Catalog.Exchange(ctx, j.Volume.ID, spare.Volume.ID, func(v, other *record.Volume) error {
-			if v.Epoch != j.Volume.Epoch || v.Name != j.Volume.Name || v.Growing || v.Size != j.Volume.Size {
+			if v.Epoch != j.Volume.Epoch || v.Name != j.Volume.Name || v.Growing || v.Size != j.Volume.Size || v.Layer != j.Volume.Layer {
 				return volume.Errorf(volume.ErrConflict, "another node has used or changed it meanwhile, so it stays as it is")
 			} else if err := cmp.Or(v.CheckReady(), other.CheckReady(), ownership.CheckUnheld(v)); err != nil {
 				return err
@@ -115,6 +118,9 @@ func (o replacement) step(ctx context.Context, j *job) error {
 	})
 	if err != nil {
 		return err
+	}
+	if now := j.Volume.Layer; now != old.Volume.Layer {
+		volume.Warn(ctx, fmt.Sprintf("it opens with secret %s again, as the snapshot does", now.Secret))
 	}
 	if left := &old.Volume; !left.Owned {
 		volume.Warn(ctx, fmt.Sprintf("its former storage, %q of plugin %s, is not Berth's to destroy, and is left as it is", left.Handle, left.Plugin))
@@ -136,6 +142,7 @@ func (o replacement) exchange(v, spare *record.Volume) {
 		spare.Behind = v.Behind || spare.Size > v.Size && !v.Block && v.Contents == record.Formatted
 	}
 	v.TakeStorage(spare)
+	v.Layer = spare.Layer
 	spare.TakeStorage(&was)
 	spare.Spec, spare.Class, spare.Defaults, spare.Labels, spare.ScratchOf = was.Spec, was.Class, was.Defaults, was.Labels, ""
 	if spare.Policy = (record.Policy{KeepDeleted: was.Policy.KeepDeleted}); !was.Owned {

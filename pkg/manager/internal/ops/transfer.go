@@ -113,7 +113,9 @@ func (j *job) write(ctx context.Context, image sparse.Image, sectorSize int) err
 		if err == nil && found.Size > size {
 			err = volume.Errorf(volume.ErrInvalid, "the image is cut short: it has %d bytes, and its filesystem %d", size, found.Size)
 		} else if err == nil && j.Volume.Request.Spec.FS == "" && !j.Volume.Block {
-			j.Volume.FS = cmp.Or(found.FS, j.Volume.FS)
+			if j.Volume.FS = cmp.Or(found.FS, j.Volume.FS); j.Volume.Layered() {
+				j.Volume.FS = "" // which shows only once the layer is open
+			}
 		}
 		j.Volume.Behind = size < room && !j.Volume.Block
 		return err
@@ -192,6 +194,13 @@ func (r *Runner) CreateFrom(ctx context.Context, name string, request CreateRequ
 			return Result{}, cmp.Or(err, volume.Errorf(volume.ErrConflict, "that name is taken: choose another"))
 		} else if err := cmp.Or(classErr, j.checkDevice(class.Plugin)); err != nil {
 			return Result{}, err
+		}
+		if spec := cmp.Or(request.Spec.Layer, class.Layer); spec != (volume.LayerSpec{}) {
+			layer, err := r.Layers.Get(spec.Name)
+			if err != nil {
+				return Result{}, err
+			}
+			image = withHeader(image, layer)
 		}
 		err = j.withSpare(ctx, request.Request, func(ctx context.Context, spare *job) error {
 			if err := cmp.Or(spare.write(ctx, interruptible(ctx, image), 0), spare.locked.Vacate(ctx)); err != nil {

@@ -120,7 +120,7 @@ func (r *Rebuild) findTagged(ctx context.Context) (volumes []*record.Volume) {
 			if !ours || cmp.Or(volume.CheckName("volume", found.Tags.Name), volume.CheckName("token", found.Tags.Token)) != nil {
 				continue
 			}
-			options := backend.Options{Spec: volume.Spec{Block: origin.Block, Access: origin.Access, FS: origin.FS}}.Over(backend.Options{})
+			options := backend.Options{Spec: volume.Spec{Block: origin.Block, Access: origin.Access, FS: origin.FS, Layer: origin.Layer}}.Over(backend.Options{})
 			v := &record.Volume{
 				Volume: volume.Volume{ID: found.Tags.Token, Name: found.Tags.Name, Spec: options.Spec, Tags: found.Tags}, Plugin: plugin.Name,
 				Phase: record.Ready, Contents: record.Formatted, Defaults: origin.Defaults, Owned: true, Maker: self.Node, Created: time.Now(),
@@ -128,7 +128,9 @@ func (r *Rebuild) findTagged(ctx context.Context) (volumes []*record.Volume) {
 			if p.Info.Local {
 				v.LocalTo = self.Node
 			}
-			v.Learn(found, self.Root)
+			if v.Learn(found, self.Root); v.NoteFeatures() {
+				r.version = record.Newest
+			}
 			volumes = append(volumes, v)
 		}
 	}

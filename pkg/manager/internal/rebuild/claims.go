@@ -75,7 +75,7 @@ func (r *Rebuild) nodeRecord(ctx context.Context, v *record.Volume, old *record.
 	hold := v.Holds[r.Store.Self.Node]
 	n := cmp.Or(old, &record.Node{Boot: r.Boot, NodeID: hold.NodeID, Attachment: hold.Attachment, ReadOnly: hold.ReadOnly || v.Access.ReadOnly()})
 	n.Volume, n.Epoch, n.Top, n.Sure, n.Undoing = *v, hold.Epoch, record.Mounted, record.Owned, false
-	n.Volume.Holds = nil
+	n.Volume.Holds, n.Opened = nil, v.Layered()
 	if p, err := r.set.Describe(ctx, v.Plugin); err == nil {
 		n.NodeID = cmp.Or(n.NodeID, p.Info.NodeID)
 	}

@@ -75,6 +75,8 @@ type Volume struct {
 	Repair string `json:"repair,omitempty"`
 	// Repairing says that a repair has begun and not ended.
 	Repairing bool `json:"repairing,omitempty"`
+	// Rekey is an unfinished change of the layer's secret.
+	Rekey *Rekey `json:"rekey,omitempty"`
 
 	// Asked is the size last asked for, which the backend may have rounded up.
 	Asked int64 `json:"asked,omitempty"`
@@ -102,6 +104,12 @@ type Attempts struct {
 	Stalled bool `json:"stalled,omitempty"`
 	// Remedies are those that the record's Error names.
 	Remedies []volume.Remedy `json:"remedies,omitempty"`
+}
+
+// Rekey has the references of two secrets. The volume's own is From until To is known to open it.
+type Rekey struct {
+	From string `json:"from"`
+	To   string `json:"to"`
 }
 
 // Actor is a node, and the root that it works in.
@@ -218,6 +226,9 @@ func (v *Volume) Learn(found volume.Volume, root string) {
 	v.Handle, v.Identity, v.Size, v.Context, v.Topology = found.Handle, found.Identity, found.Size, found.Context, found.Topology
 	v.Aliases = AliasKeys(v.Plugin, v.LocalTo != "", root, found)
 }
+
+// Layered reports whether the volume has a layer.
+func (v *Volume) Layered() bool { return v.Layer.Name != "" }
 
 // Temporary reports whether the record goes with the volume's last claim.
 func (v *Volume) Temporary() bool { return v.Inline || v.ScratchOf != "" }

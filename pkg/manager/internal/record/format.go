@@ -42,9 +42,10 @@ const (
 	Scratch            Feature = "scratch"
 	MountFlags         Feature = "mount-flags"
 	Policies           Feature = "policies"
+	Layers             Feature = "layers"
 )
 
-var features = []Feature{SnapshotParameters, Labels, Scratch, MountFlags, Policies}
+var features = []Feature{SnapshotParameters, Labels, Scratch, MountFlags, Policies, Layers}
 
 // need lists the features that are used, and reports whether there are any.
 func (e *Extensible) need(used map[Feature]bool) bool {
@@ -55,12 +56,12 @@ func (e *Extensible) need(used map[Feature]bool) bool {
 // NoteFeatures lists in the record the features that it uses. If there are any, its
 // store must be at format [Newest] before it is written.
 func (v *Volume) NoteFeatures() bool {
-	return v.need(map[Feature]bool{Labels: len(v.Labels) > 0, Scratch: v.ScratchOf != "", Policies: v.Policy != Policy{} || v.Deleted != nil})
+	return v.need(map[Feature]bool{Labels: len(v.Labels) > 0, Scratch: v.ScratchOf != "", Policies: v.Policy != Policy{} || v.Deleted != nil, Layers: v.Layered()})
 }
 
 // NoteFeatures is as [Volume.NoteFeatures].
 func (s *Snapshot) NoteFeatures() bool {
-	return s.need(map[Feature]bool{SnapshotParameters: len(s.Parameters) > 0})
+	return s.need(map[Feature]bool{SnapshotParameters: len(s.Parameters) > 0, Layers: s.Source.Layer.Name != ""})
 }
 
 // NoteFeatures is as [Volume.NoteFeatures].

@@ -55,12 +55,24 @@ type Node struct {
 	Attachment volume.Attachment  `json:"attachment,omitzero"`
 	Device     volume.Device      `json:"device,omitzero"`
 	Global     volume.GlobalMount `json:"global,omitzero"`
+	// Opened says that the volume's layer may be open, and Above is its device. It
+	// lies on Device, and so is closed on the way down from Connected.
+	Opened bool          `json:"opened,omitempty"`
+	Above  volume.Device `json:"above,omitzero"`
 
 	// Lost says how another node took the volume, until it is claimed again.
 	Lost      string `json:"lost,omitempty"`
 	LastError string `json:"last_error,omitempty"`
 	// Remedies are those that LastError names.
 	Remedies []volume.Remedy `json:"remedies,omitempty"`
+}
+
+// TopDevice returns the device that has the volume's contents: its layer's, if it has one.
+func (n *Node) TopDevice() volume.Device {
+	if n.Volume.Layered() {
+		return n.Above
+	}
+	return n.Device
 }
 
 // HeldKey returns the key that says that the volume is on the ladder.

@@ -17,6 +17,8 @@ type Origin struct {
 	Node   string            `json:"node"`
 	Block  bool              `json:"block,omitempty"`
 	Access volume.AccessMode `json:"access,omitempty"`
+	// Layer is always given, and its secret unless that is too long for a tag.
+	Layer volume.LayerSpec `json:"layer,omitzero"`
 	// Settings says that FS and Defaults are given, which the first release
 	// does not do, and no release does if they are too long for a tag.
 	Settings bool          `json:"settings,omitempty"`
@@ -33,12 +35,15 @@ func NodeDigest(node string) string {
 // NewOrigin returns the tag for what an actor makes with the given settings.
 func NewOrigin(by Actor, spec volume.Spec, defaults ClaimDefaults) string {
 	const longest = 255
-	brief := Origin{Root: by.Root, Node: NodeDigest(by.Node), Block: spec.Block, Access: spec.Access}
+	brief := Origin{Root: by.Root, Node: NodeDigest(by.Node), Block: spec.Block, Access: spec.Access, Layer: spec.Layer}
 	full := brief
 	full.Settings, full.FS, full.Defaults = true, spec.FS, defaults
 	full.Defaults.SubPath = url.PathEscape(defaults.SubPath) // a tag is ASCII
 	text := marshal(full)
 	if len(text) > longest {
+		text = marshal(brief)
+	}
+	if brief.Layer.Secret = ""; len(text) > longest {
 		text = marshal(brief)
 	}
 	return string(text)

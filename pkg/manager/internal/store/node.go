@@ -83,6 +83,7 @@ func (s *NodeState) Load(ctx context.Context, table *Table, name, boot string) e
 func (s *NodeState) forgetBoot() {
 	s.Boot, s.Sure, s.Frozen, s.Drained, s.Unbound = s.boot, min(s.Sure, record.Attached), false, false, len(s.Live) > 0
 	s.Device, s.Global = volume.Device{Tenure: s.Device.Tenure, Context: s.Device.Context}, volume.GlobalMount{}
+	s.Above = volume.Device{}
 	for _, claim := range s.Live.Sorted() {
 		if claim.Until != "" {
 			s.Release(claim)

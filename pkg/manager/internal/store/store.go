@@ -196,6 +196,7 @@ func (s *Store) Replace(entries []kv.Entry, version int, generation uint64) erro
 	entries = append(entries, kv.Entry{Key: record.FormatKey, Value: record.Encode(record.FormatKey, record.Format{Version: version})})
 	err := durable.Replace(s.Root.StateFile(), func(draft string) error { return statefile.Create(draft, entries, generation) })
 	if err == nil {
+		s.identity.Version = max(s.identity.Version, version) // which Settle stores
 		s.File, err = statefile.Open(s.Root.StateFile())
 		s.Root.RaiseMarks(rootdir.Marks{State: generation})
 	}
