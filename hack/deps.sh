@@ -28,6 +28,7 @@ declare -A groups=(
 	[containers]="dockerd:docker.io docker-compose podman:podman runc:runc busybox-static ip:iproute2"
 	[nomad]="etcd:etcd-server ip:iproute2"
 	[secrets]="$ceph $openstack"
+	[luks]="$vm ip:iproute2"
 	[power]="$vm ip:iproute2"
 	[dist]="dpkg-shlibdeps:dpkg-dev"
 	[packaging]="dpkg-shlibdeps:dpkg-dev systemd-analyze:systemd procps $vm ip:iproute2"

@@ -11,6 +11,7 @@ import (
 	"github.com/berth-volumes/berth/plugins/csi"
 	"github.com/berth-volumes/berth/plugins/dir"
 	"github.com/berth-volumes/berth/plugins/loop"
+	"github.com/berth-volumes/berth/plugins/luks"
 	"github.com/berth-volumes/berth/plugins/nfs"
 	"github.com/berth-volumes/berth/plugins/rbd"
 	"github.com/berth-volumes/berth/plugins/tmpfs"
@@ -34,5 +35,6 @@ func main() {
 			return cinder.New(config)
 		}),
 		cli.Type("csi", csi.New),
+		cli.Layer(luks.Name, luks.New),
 	)
 }

@@ -59,7 +59,7 @@ Maintainer: ${MAINTAINER:-The Berth project}
 Installed-Size: $size
 Depends: ${libraries:+$libraries, }e2fsprogs, mount, util-linux
 Recommends: xfsprogs
-Suggests: btrfs-progs
+Suggests: btrfs-progs, cryptsetup-bin
 Section: admin
 Priority: optional
 Description: volumes for a Linux node, without Kubernetes

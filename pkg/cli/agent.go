@@ -146,6 +146,8 @@ func fixedKey(old, file *config.File) string {
 		return "secrets"
 	case !reflect.DeepEqual(file.Etcd, old.Etcd):
 		return "cluster"
+	case !reflect.DeepEqual(file.Layers, old.Layers):
+		return "layers"
 	}
 	return ""
 }

@@ -26,10 +26,11 @@ import (
 	"github.com/berth-volumes/berth/pkg/volume"
 )
 
-// PluginType is a kind of plugin that the configuration file may name.
+// PluginType is a kind of plugin that the configuration file may name, or a [Layer].
 type PluginType struct {
 	config config.Type
 	build  func(config.Plugin) volume.Plugin
+	layer  func(*config.File) volume.Layer
 }
 
 // Type names a kind of plugin. C is a struct: its yaml tags are the plugin's
@@ -76,7 +77,14 @@ type notTheCall struct{ error }
 func (e notTheCall) Unwrap() error { return e.error }
 
 func execute(types []PluginType, args []string, stdout, stderr io.Writer) int {
-	a := &app{types: types, stdout: stdout, stderr: stderr, clock: clock.RealClock{}}
+	a := &app{stdout: stdout, stderr: stderr, clock: clock.RealClock{}}
+	for _, t := range types {
+		if t.layer != nil {
+			a.layers = append(a.layers, t)
+		} else {
+			a.types = append(a.types, t)
+		}
+	}
 	root := a.rootCommand()
 	root.SetArgs(append([]string{}, args...)) // for nil, cobra reads os.Args
 	cmd, err := root.ExecuteC()

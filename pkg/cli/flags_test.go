@@ -20,6 +20,7 @@ func TestPrintedFlagsGiveTheSameRequest(t *testing.T) {
 			MountOptions: volume.MountOptions{"noatime", `context="a,b"`}, MkfsOptions: []string{"-m", "crc=1"},
 			Parameters: map[string]string{"a": "b=c, d", "empty": ""},
 			Secrets:    volume.SecretRefs{Provision: "one", ExpandNode: "ns/two"},
+			Layer:      volume.LayerSpec{Name: "luks", Secret: "ns/key"},
 		},
 		SubPath: "my data", Owner: &volume.Owner{}, Mode: new(uint32(0o2750)), Labels: map[string]string{"app": "a, b"},
 		Policy: manager.Policy{Protect: true, Retain: true, KeepDeleted: 70 * time.Hour, Failover: 90 * time.Second, SnapshotEvery: 10 * time.Minute, SnapshotKeep: 3},

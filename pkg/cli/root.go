@@ -20,7 +20,7 @@ const defaultRoot = "/var/lib/berth"
 
 // app is what every command shares.
 type app struct {
-	types          []PluginType
+	types, layers  []PluginType
 	stdout, stderr io.Writer
 	clock          clock.WithTicker
 

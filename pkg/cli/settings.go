@@ -20,11 +20,14 @@ import (
 
 // loadConfig reads the configuration file afresh.
 func (a *app) loadConfig() (*config.File, error) {
-	var types []config.Type
+	var types, layers []config.Type
+	for _, t := range a.layers {
+		layers = append(layers, t.config)
+	}
 	for _, t := range a.types {
 		types = append(types, t.config)
 	}
-	file, err := config.Load(a.configPath, types)
+	file, err := config.Load(a.configPath, types, layers...)
 	if err != nil {
 		return nil, notTheCall{err}
 	}
@@ -43,6 +46,7 @@ func (a *app) managerConfig(file *config.File) (c manager.Config, done func(), e
 	c = manager.Config{
 		Root:         a.root,
 		Node:         file.Node,
+		Layers:       a.newLayers(file),
 		Classes:      file.Classes,
 		DefaultClass: file.DefaultClass,
 		Secrets:      resolver(file.Secrets),

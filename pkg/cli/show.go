@@ -166,7 +166,7 @@ func fieldsTable(v manager.Volume, now time.Time) (t table) {
 	field("Kept until", timeCell(v.KeptUntil))
 	field("Mount options", when(v.MountOptionCount > 0, fmt.Sprint(v.MountOptionCount, ", which Berth never prints")))
 	settings := manager.ProvisionRequest{Options: manager.Options{
-		Spec:    volume.Spec{Parameters: v.Parameters, MkfsOptions: v.MkfsOptions, Secrets: v.Secrets},
+		Spec:    volume.Spec{Parameters: v.Parameters, MkfsOptions: v.MkfsOptions, Secrets: v.Secrets, Layer: v.Layer},
 		SubPath: v.SubPath, Owner: v.Owner, Mode: v.Mode, Labels: v.Labels, Policy: v.Policy,
 	}}
 	for _, option := range options.All {

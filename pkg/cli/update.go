@@ -65,7 +65,7 @@ keys of the context stay.`,
 		},
 	}
 	flags := cmd.Flags()
-	optionFlags(flags, &c.given, named("label", "sub-path", "owner", "mode", "mount-option", "secret", "access"))
+	optionFlags(flags, &c.given, named("label", "sub-path", "owner", "mode", "mount-option", "secret", "access", "encrypt"))
 	optionFlags(flags, &c.given, func(option options.Option) bool { return option.Policy })
 	flags.Lookup("label").Usage = "set the label `KEY=VALUE`, or with KEY= remove it (repeatable)"
 	pairsFlag(flags, &c.context, "context", "set `KEY=VALUE` in a CSI volume's context, or with KEY= remove the key (repeatable)")
@@ -87,10 +87,11 @@ keys of the context stay.`,
 	return cmd
 }
 
-// countAtOnce reports whether only labels and the policy change.
+// countAtOnce reports whether only labels, the policy and the key change.
 func (c *changes) countAtOnce() bool {
 	rest := *c
 	rest.given.Labels, rest.given.Policy, rest.protect, rest.policy, rest.clearSchedule = nil, manager.Policy{}, nil, nil, false
+	rest.given.Layer = volume.LayerSpec{}
 	return reflect.ValueOf(rest).IsZero()
 }
 
@@ -115,7 +116,7 @@ func (c *changes) apply(s service, ctx context.Context, name string) (manager.Vo
 	if err != nil {
 		return v, err
 	}
-	req := manager.UpdateRequest{Volume: name, Access: c.given.Access, Owner: c.given.Owner, Mode: c.given.Mode, Labels: c.given.Labels, Policy: c.newPolicy(v.Policy), Protect: c.protect}
+	req := manager.UpdateRequest{Volume: name, Access: c.given.Access, Owner: c.given.Owner, Mode: c.given.Mode, Labels: c.given.Labels, Policy: c.newPolicy(v.Policy), Protect: c.protect, Layer: c.given.Layer}
 	if c.clearSubPath || c.given.SubPath != "" {
 		req.SubPath = &c.given.SubPath
 	}

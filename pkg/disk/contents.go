@@ -111,7 +111,7 @@ func signatureOf(kind, usage string) signature {
 	const partitions = "reach its partitions with losetup --partscan or kpartx"
 	switch kind {
 	case "crypto_LUKS":
-		return signature{name: "a LUKS header", advice: "open it with cryptsetup"}
+		return signature{name: "a LUKS header", advice: "open it with cryptsetup; or import it as an encrypted volume, with its secret"}
 	case "gpt", "PMBR":
 		return signature{name: "a GPT partition table", advice: partitions}
 	case "dos":

@@ -42,7 +42,8 @@ var mayImport = map[string][]string{
 	"plugins/rbd":             {"pkg/volume", "pkg/disk", "plugins/internal"},
 	"plugins/cinder":          {"pkg/volume", "pkg/disk", "plugins/internal"},
 	"plugins/csi":             {"pkg/volume", "pkg/disk", "plugins/internal"},
-	"cmd":                     {"pkg/volume", "pkg/cli", "plugins/loop", "plugins/dir", "plugins/tmpfs", "plugins/nfs", "plugins/rbd", "plugins/cinder", "plugins/csi"},
+	"plugins/luks":            {"pkg/volume", "pkg/disk"},
+	"cmd":                     {"pkg/volume", "pkg/cli", "plugins/loop", "plugins/dir", "plugins/tmpfs", "plugins/nfs", "plugins/rbd", "plugins/cinder", "plugins/csi", "plugins/luks"},
 	"docs/example":            {"pkg/manager", "pkg/volume", "pkg/disk", "pkg/cli", "plugins/loop"},
 
 	"pkg/internal/conformance": {"pkg/volume", "pkg/manager"},

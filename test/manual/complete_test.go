@@ -25,6 +25,7 @@ var notRunHere = []struct{ page, has, why string }{
 	{"docs/rbd.md", "", "test/backend/rbd has its backend"},
 	{"docs/cinder.md", "", "test/backend/cinder has its backend"},
 	{"docs/csi.md", "", "its recipes need drivers that no rig installs; the test driver belongs to test/backend/csi"},
+	{"docs/encryption.md", "", "test/backend/luks runs it in a guest, which has dm-crypt"},
 	{"docs/docker.md", "", "test/backend/containers has the engines"},
 	{"docs/nomad.md", "", "test/backend/nomad has the nomad command"},
 	{"docs/systemd.md", "", "test/backend/packaging has systemd"},

@@ -162,3 +162,13 @@ func parseMode(text string) (*uint32, error) {
 }
 
 func formatMode(mode *uint32) string { return fmt.Sprintf("%04o", *mode) }
+
+// parseEncrypt refuses an empty name, as from an unset variable, which must not give a plain volume.
+func parseEncrypt(ref string) (volume.LayerSpec, error) {
+	if ref == "" {
+		return volume.LayerSpec{}, errors.New("name the stored secret that has the passphrase")
+	}
+	return volume.LayerSpec{Name: "luks", Secret: ref}, nil
+}
+
+func formatEncrypt(layer volume.LayerSpec) string { return layer.Secret }

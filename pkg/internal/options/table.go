@@ -64,6 +64,10 @@ var All = []Option{
 		field: secrets,
 	},
 	{
+		Name: "encrypt", Key: "encrypt", Usage: "encrypt with LUKS, under the entry passphrase of the stored secret `SECRET`",
+		field: single(parseEncrypt, formatEncrypt, func(r *request) *volume.LayerSpec { return &r.Layer }),
+	},
+	{
 		Name: "label", Key: "labels", Alias: "labels", Kind: Pairs, Usage: "note `KEY=VALUE` on the volume (repeatable)",
 		field: pairs(func(r *request) *map[string]string { return &r.Labels }),
 	},

@@ -61,6 +61,7 @@ func TestServer(t *testing.T) {
 		{"ambiguous serial", g.ambiguousSerial},
 		{"read-only", readOnlyDisk},
 		{"encrypted", encryptedDisk},
+		{"luks", underLUKS},
 		{"failed detach", failedDetach},
 		{"taken over", g.takenOver},
 		{"dropped replies", droppedReplies},

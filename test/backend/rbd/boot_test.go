@@ -44,6 +44,10 @@ func inGuest(ctx context.Context, work func(context.Context, *rig.VM) error) err
 // TestKernel runs the tests named TestDevice* through the rbd module, in a
 // guest. Then it cuts the power, and carries on as the same node.
 func TestKernel(t *testing.T) {
+	if rig.InGuest() {
+		t.Run("luks", underLUKS)
+		return
+	}
 	c := sharedCluster(t)
 	n := c.node("guest")
 	v := n.create()
@@ -56,7 +60,7 @@ func TestKernel(t *testing.T) {
 	go func() {
 		ended <- inGuest(t.Context(), func(ctx context.Context, vm *rig.VM) (err error) {
 			h := handover{v, n.host.Dir, filepath.Join(vm.Shared, "device")}
-			if printed, err = vm.RunTests(ctx, "^TestDevice", setting(clusterVar, c.Ceph), setting(handoverVar, h)); err != nil {
+			if printed, err = vm.RunTests(ctx, "^TestDevice|^TestKernel$", setting(clusterVar, c.Ceph), setting(handoverVar, h)); err != nil {
 				return err
 			}
 			text, err := os.ReadFile(h.Result)

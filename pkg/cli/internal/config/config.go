@@ -28,7 +28,7 @@ const DefaultPath = "/etc/berth/config.yaml"
 
 const maxSize = 1 << 20
 
-// Type is a kind of plugin that the file may name.
+// Type is a kind of plugin, or a layer, that the file may name.
 type Type struct {
 	Name string
 	// Settings is the struct that its keys are decoded into.
@@ -48,7 +48,9 @@ type File struct {
 	Node    string
 	Secrets secretdir.Dir
 	// Plugins are the file's, in order, and then the one that needs no file.
-	Plugins      []Plugin
+	Plugins []Plugin
+	// Layers has a value of each layer's [Type.Settings], by name.
+	Layers       map[string]any
 	Classes      map[string]manager.Class
 	DefaultClass string
 	Serve        agent.Serve
@@ -59,7 +61,7 @@ type File struct {
 // Load reads the file at path, which is absolute, or empty for [DefaultPath].
 // The first type is always available as a plugin of its own name, unless the
 // file gives that name to another.
-func Load(path string, types []Type) (*File, error) {
+func Load(path string, types []Type, layers ...Type) (*File, error) {
 	name := cmp.Or(path, DefaultPath)
 	var text io.Reader = strings.NewReader("")
 	if opened, err := os.Open(name); err == nil {
@@ -68,14 +70,14 @@ func Load(path string, types []Type) (*File, error) {
 	} else if _, linkErr := os.Lstat(name); path != "" || !errors.Is(linkErr, fs.ErrNotExist) {
 		return nil, fmt.Errorf("cannot read the configuration: %w", err)
 	}
-	file, err := read(text, filepath.Dir(name), types)
+	file, err := read(text, filepath.Dir(name), types, layers...)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
 	return file, nil
 }
 
-func read(r io.Reader, dir string, types []Type) (*File, error) {
+func read(r io.Reader, dir string, types []Type, layers ...Type) (*File, error) {
 	documents, err := yamlfile.Read(r, maxSize)
 	if err != nil {
 		return nil, err
@@ -88,11 +90,12 @@ func read(r io.Reader, dir string, types []Type) (*File, error) {
 		Node         string
 		Secrets      struct{ Dir string }
 		Plugins      section
+		Layers       section
 		Classes      section
 		DefaultClass section `yaml:"defaultClass"`
 		Serve        agent.Serve
 		Cluster      struct{ Etcd *cluster.Config }
-	}{Plugins: empty, Classes: empty, DefaultClass: empty}
+	}{Plugins: empty, Layers: empty, Classes: empty, DefaultClass: empty}
 	for _, document := range documents {
 		if err := (section{node: document, line: document.Line}).decode(reflect.ValueOf(&top).Elem()); err != nil {
 			return nil, err
@@ -111,7 +114,7 @@ func read(r io.Reader, dir string, types []Type) (*File, error) {
 		}
 	}
 	file := &File{Node: top.Node, Secrets: secretdir.Dir(top.Secrets.Dir), Serve: top.Serve, Etcd: top.Cluster.Etcd}
-	if err := file.readPlugins(top.Plugins, types); err != nil {
+	if err := cmp.Or(file.readPlugins(top.Plugins, types), file.readLayers(top.Layers, layers)); err != nil {
 		return nil, err
 	}
 	if err := file.readClasses(top.Classes, top.DefaultClass); err != nil {
