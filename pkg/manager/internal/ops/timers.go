@@ -73,8 +73,8 @@ func (r *Runner) purge(ctx context.Context, v *record.Volume) error {
 			}
 		}
 	}
-	_, err := r.Delete(ctx, v.Name, DeleteRequest{})
-	if err == nil || !errors.Is(err, volume.ErrInUse) { // which may last for as long as its snapshots do
+	result, err := r.Delete(ctx, v.Name, DeleteRequest{})
+	if err == nil && result.Existed || err != nil && !errors.Is(err, volume.ErrInUse) { // which may last for as long as its snapshots do
 		r.Store.History.Add(ctx, v.Deleted.Name, "Purge", v.Name, err)
 	}
 	return err

@@ -76,7 +76,7 @@ func (c *Cluster) Check(ctx context.Context) error {
 	}
 	c.checked.Store(false)
 	if format == nil || joined != "" && joined != format.Cluster {
-		return volume.Errorf(volume.ErrUnavailable, "etcd does not hold the catalog that this node joined: check the endpoints and the key prefix, or restore etcd from a backup")
+		return volume.Errorf(volume.ErrUnavailable, "etcd does not hold the catalog that this node joined: check the endpoints and the key prefix, or restore etcd from a backup. With none, start a new root and import the volumes")
 	}
 	if err := record.CheckVersion("the cluster's catalog", format.Version); err != nil {
 		return err
