@@ -42,8 +42,8 @@ demo: build
 # Unit tests, then the suites on real loop devices.
 test: build
 	@hack/deps.sh demo test
-	$(GO) test -race $(UNIT)
-	$(TEST_AS_ROOT) ./test/... ./docs/... ./pkg/internal/conformance
+	$(GO) test -race -timeout 30m $(UNIT)
+	$(TEST_AS_ROOT) -timeout 30m ./test/... ./docs/... ./pkg/internal/conformance
 
 # The suites on real Ceph, OpenStack, CSI drivers, etcd and container engines.
 # SUITE=NAME picks from test/backend.

@@ -24,7 +24,7 @@ type Plugin struct {
 	// ceph also serves a server that takes a volume from a direct node.
 	ceph *cephdev.Connector
 
-	mu     sync.Mutex
+	mu     *sync.Mutex
 	clouds map[string]*cloud // by the name of their secret
 }
 
@@ -60,7 +60,7 @@ var _ interface {
 
 // New returns a plugin. Init reports what is wrong with config.
 func New(config Config) *Plugin {
-	return &Plugin{config: config.withDefaults(), clouds: map[string]*cloud{}}
+	return &Plugin{config: config.withDefaults(), mu: new(sync.Mutex), clouds: map[string]*cloud{}}
 }
 
 // Name implements [volume.Plugin].

@@ -86,7 +86,7 @@ func (c *cloud) renewStamp(ctx context.Context, id string) {
 
 // Probe implements [volume.Formatter]. An encrypted volume that has never been
 // attached before counts as blank, although it reads as noise.
-func (p *Plugin) Probe(ctx context.Context, req volume.ProbeRequest) (volume.Contents, error) {
+func (p Plugin) Probe(ctx context.Context, req volume.ProbeRequest) (volume.Contents, error) {
 	// This comes first, as noise can pass for a weak signature, such as Atari's partition table.
 	if req.Device.Context[firstKey] != "" {
 		if noise, err := isNoise(req.Device); err != nil {

@@ -54,7 +54,7 @@ func warnOfOutcome(ctx context.Context, v volume.Volume, mount volume.GlobalMoun
 
 // SetUp implements [volume.Mounter]. It warns if the driver's filesystem accepts
 // the claim's owner or mode without keeping it, as a bucket does.
-func (p *Plugin) SetUp(ctx context.Context, req volume.SetUpRequest) (volume.Mount, error) {
+func (p Plugin) SetUp(ctx context.Context, req volume.SetUpRequest) (volume.Mount, error) {
 	if err := p.checkWorkload(ctx, req); err != nil {
 		return volume.Mount{}, err
 	}

@@ -26,9 +26,9 @@ type Plugin struct {
 	host   volume.Host
 	// node and controller are the same link if one endpoint serves both.
 	node, controller *link
-	locks            locker.Locker
+	locks            *locker.Locker
 	// compared is the last pair of drivers that were compared for a mismatch.
-	compared atomic.Value
+	compared *atomic.Value
 }
 
 var _ interface {
@@ -52,7 +52,9 @@ var _ interface {
 } = (*Plugin)(nil)
 
 // New returns a plugin for the driver that config names. Init reports a bad config.
-func New(config Config) *Plugin { return &Plugin{config: config.withDefaults()} }
+func New(config Config) *Plugin {
+	return &Plugin{config: config.withDefaults(), locks: locker.New(), compared: new(atomic.Value)}
+}
 
 // Name implements [volume.Plugin].
 func (p *Plugin) Name() string { return p.config.Name }

@@ -17,7 +17,7 @@ import (
 
 // Wipe implements [volume.Wiper]. It refuses an image that is on another loop
 // device too, whose page cache would go on showing the old contents.
-func (p *Plugin) Wipe(ctx context.Context, req volume.WipeRequest) error {
+func (p Plugin) Wipe(ctx context.Context, req volume.WipeRequest) error {
 	device, err := p.recorded(req.Volume, req.Device)
 	if errors.Is(err, loopdev.ErrNotAttached) {
 		return volume.NoEffect(volume.Errorf(volume.ErrNotFound, "%s is no longer this volume's device: %v", req.Device.Path, volume.Remedy{Action: volume.DoRecover}))
