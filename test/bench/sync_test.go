@@ -119,8 +119,10 @@ func BenchmarkWatchers(b *testing.B) {
 	var seen atomic.Int64
 	for i := range watchers {
 		group.Go(func() {
-			for range n.Watch(ctx, manager.WatchRequest{}) {
-				if seen.Add(1); i == 0 {
+			for _, err := range n.Watch(ctx, manager.WatchRequest{}) {
+				if seen.Add(1); err != nil {
+					b.Error(err)
+				} else if i == 0 {
 					<-ctx.Done()
 				}
 			}
