@@ -8,10 +8,13 @@ import (
 	"regexp"
 	"testing"
 
+	pb "github.com/container-storage-interface/spec/lib/go/csi"
+
 	"github.com/berth-volumes/berth/pkg/volume"
 	"github.com/berth-volumes/berth/pkg/volume/volumetest"
 	"github.com/berth-volumes/berth/plugins/csi"
 	"github.com/berth-volumes/berth/test/internal/berthcmd"
+	"github.com/berth-volumes/berth/test/internal/rig"
 	"github.com/berth-volumes/berth/test/internal/testenv"
 )
 
@@ -44,6 +47,11 @@ func TestSanity(t *testing.T) {
 		"tutorial": func(t *testing.T) {
 			program := func(n *berthcmd.Node) { n.Program = testenv.Build(t, "docs/example/berth-sparse") }
 			newDoor(t, "plugins: {loop: {type: sparse}}\n"+fmt.Sprintf(onXFS, "loop"), program).passSanity("mount", xfsSize)
+		},
+		"rbd in a cluster": func(t *testing.T) {
+			d := newDoor(t, onCeph(t)+member("a", rig.StartEtcd(t, rig.EtcdConfig{}))+fmt.Sprintf(onXFS, "rbd"), withCephKey)
+			testenv.Eventually(t, "Ceph has usage figures", func() bool { return errOf(d.GetCapacity(t.Context(), &pb.GetCapacityRequest{})) == nil })
+			d.passSanity("mount", xfsSize)
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
