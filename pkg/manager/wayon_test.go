@@ -445,9 +445,15 @@ func TestADeleteWithAnUnclearAnswerWaitsForAPerson(t *testing.T) {
 	n.must(n.snapshot("source"))
 	w.setFault(failing("Delete", false, errInternal))
 	wantClass(t, n.delete("db"), errInternal)
-	w.setFault(failing("DeleteSnapshot", false, errInternal))
+	n.wantState("db", StateCreated)
+	// Now the backend does not say whether it still has the volume either.
+	w.setFault(func(context.Context, string, string, bool) error { return errInternal })
+	wantClass(t, n.delete("db"), errInternal)
 	_, err := n.DeleteSnapshot(t.Context(), DeleteSnapshotRequest{Name: "of-source"})
 	wantClass(t, err, errInternal)
+	for range 7 {
+		n.recoverAll()
+	}
 	w.setFault(nil)
 	n.wantQuietRecovery(2)
 	if v, _ := n.Get(t.Context(), GetRequest{Volume: "source", Snapshots: true}); len(v.Operations) != 1 || v.Operations[0].Snapshot != "of-source" {

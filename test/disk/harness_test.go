@@ -121,6 +121,8 @@ func (v *vol) probe() volume.Contents {
 	v.t.Helper()
 	contents, err := v.Probe(v.t.Context(), volume.ProbeRequest{Volume: v.Volume, Device: v.device})
 	ok(v.t, err)
+	equal(v.t, "a filesystem has a size", contents.Size > 0, contents.FS != "")
+	contents.Size = 0
 	return contents
 }
 

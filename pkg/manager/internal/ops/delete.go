@@ -128,10 +128,11 @@ func (d deletion) step(ctx context.Context, j *job) error {
 		// Some backends refuse with an error that says nothing, as for the source of a
 		// snapshot. A retry would destroy the volume once the cause has gone.
 		if _, lookUpErr := j.lookUp(ctx); errors.Is(lookUpErr, volume.ErrNotFound) {
-			return d.removeRecord(ctx, j)
-		} else if lookUpErr != nil || len(snapshots) == 0 { // it may have removed a part
+			return unfinished // which the next try confirms
+		} else if lookUpErr != nil {
 			return volume.Errorf(errStall, "%w", err)
 		}
+		err = fmt.Errorf("%w; the volume is kept, unless the backend had begun to destroy it", err)
 	}
 	if d.unmark(ctx, j) != nil {
 		return volume.Errorf(errStall, "%w", err)

@@ -71,9 +71,9 @@ func (d snapshotDeletion) step(ctx context.Context, j *job) error {
 		return d.removeRecord(ctx, j)
 	}
 	switch err = fmt.Errorf("snapshot %s: %w", j.Snapshot.Tags.Name, err); {
-	case !j.Snapshot.Ready || !answered(err) && !refused(err, j.first):
-		return fmt.Errorf("%w; it stays marked for deletion", err)
-	case refused(err, j.first) && d.unmark(ctx, j) == nil:
+	case !j.Snapshot.Ready || !refused(err, j.first): // and nothing tells whether it is still there
+		return volume.Errorf(err, "%w; it stays marked for deletion: repeat the delete, or %v", err, volume.DoCancel.On(j.locked.Name))
+	case d.unmark(ctx, j) == nil:
 		return err
 	}
 	return volume.Errorf(errStall, "%w", err)

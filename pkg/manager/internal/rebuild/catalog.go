@@ -125,7 +125,7 @@ func (r *Rebuild) findTagged(ctx context.Context) (volumes []*record.Volume) {
 				Volume: volume.Volume{ID: found.Tags.Token, Name: found.Tags.Name, Spec: options.Spec, Tags: found.Tags}, Plugin: plugin.Name,
 				Phase: record.Ready, Contents: record.Formatted, Defaults: origin.Defaults, Owned: true, Maker: self.Node, Created: time.Now(),
 			}
-			if p.Info.Local {
+			if v.SizeNotEnforced, v.Ephemeral = p.Info.SizeNotEnforced, p.Info.Ephemeral; p.Info.Local {
 				v.LocalTo = self.Node
 			}
 			if v.Learn(found, self.Root); v.NoteFeatures() {
