@@ -207,3 +207,18 @@ func TestDirOptions(t *testing.T) {
 	ok(t, unix.Statfs(n.mount("data"), &usage))
 	equal(t, "flags", usage.Flags&(unix.ST_NOEXEC|unix.ST_NOATIME), unix.ST_NOEXEC|unix.ST_NOATIME)
 }
+
+func TestDirDeleteSparesAVolumeInsideAnImportedOne(t *testing.T) {
+	host := testenv.Dir(t)
+	n := dirNode(t, "")
+	shell(t, `cd $1; mkdir -p data/db data2; echo kept >data/db/file`, host)
+	for name, path := range map[string]string{"outer": "/data", "inner": "/data/db", "beside": "/data2"} {
+		ok(t, n.tryImport(name, host+path))
+	}
+	fails(t, n.tryDelete("outer"), volume.ErrInUse, "inner")
+	equal(t, "state", n.get("outer").State, manager.StateCreated)
+	equal(t, "file", read(t, host+"/data/db/file"), "kept\n")
+	ok(t, n.tryDelete("inner"))
+	ok(t, n.tryDelete("outer"))
+	equal(t, "directories left", count(t, host), 1)
+}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/berth-volumes/berth/pkg/manager/internal/backend"
@@ -56,6 +57,9 @@ func (r *Runner) Delete(ctx context.Context, name string, request DeleteRequest)
 		if len(j.copiesUnderWay(ctx, v)) > 0 {
 			return nil, volume.Errorf(volume.ErrInUse, "the backend is still making a clone of it: wait for that, or cancel it")
 		}
+		if err := j.checkNoneInside(ctx, v); err != nil {
+			return nil, err
+		}
 		if j.Existed = true; v.Policy.KeepDeleted > 0 && v.Deleted == nil && v.Phase == record.Ready {
 			return nil, j.rename(ctx, "buried", func(v *record.Volume) error {
 				err := cmp.Or(v.CheckReady(), v.CheckUnprotected())
@@ -70,6 +74,25 @@ func (r *Runner) Delete(ctx context.Context, name string, request DeleteRequest)
 		}
 		return deletion{}, nil
 	})
+}
+
+// checkNoneInside refuses to destroy an imported directory that holds another volume.
+// The plugin cannot know of that one: it may be imported too, or another plugin's.
+func (j *job) checkNoneInside(ctx context.Context, v *record.Volume) error {
+	p, err := j.locked.Set.Plugin(v.Plugin)
+	if err != nil || p.Connect != nil || v.Tags.Token != "" {
+		return err
+	}
+	below := func(path, dir string) bool { return dir != "" && strings.HasPrefix(path, dir+"/") }
+	all, _, err := j.Store.Catalog.Volumes(ctx)
+	for _, other := range all {
+		// A local handle may be a path on the node, and a shared volume's identity one on its server.
+		if other.LocalTo == v.LocalTo && (v.LocalTo != "" && below(other.Handle, v.Handle) || below(other.Identity, v.Identity)) {
+			return volume.Errorf(volume.ErrInUse, "volume %s lies inside it, at %q, and would be destroyed too: %v to drop only this one's record",
+				other.Name, other.Handle, volume.DoForget.On(v.Name))
+		}
+	}
+	return err
 }
 
 // madeOrUsedHere reports whether this node stands alone, made the volume or used it last.
