@@ -1,6 +1,7 @@
 package manager
 
 import (
+	"context"
 	"slices"
 	"strings"
 	"testing"
@@ -105,6 +106,26 @@ func TestCopiesKeepTheSecretOfTheirTime(t *testing.T) {
 	if volumeErr != nil || err != nil || !slices.Contains(stored.Features, record.Layers) || !slices.Contains(cut.Features, record.Layers) {
 		t.Fatalf("the first release would not refuse %+v and %+v", stored, cut)
 	}
+}
+
+func TestNoRollbackToASnapshotWhoseSecretIsGone(t *testing.T) {
+	n, ctx := layeredNode(t), t.Context()
+	n.seed("a")
+	_, err := n.CreateSnapshot(ctx, CreateSnapshotRequest{Volume: "a", Name: "s"})
+	n.must(err)
+	_, err = n.Update(ctx, UpdateRequest{Volume: "a", Layer: under("second")})
+	n.must(err)
+	layer := n.ladder.Layers["cipher"]
+	stored := layer.CheckSecret
+	layer.CheckSecret = func(ctx context.Context, r volume.LayerRequest) error {
+		if r.Volume.Layer.Secret == "first" {
+			return volume.Errorf(volume.ErrInvalid, "no such secret")
+		}
+		return stored(ctx, r)
+	}
+	_, err = n.Rollback(ctx, RollbackRequest{Volume: "a", Snapshot: "s"})
+	wantClass(t, err, volume.ErrInvalid)
+	n.wantKeys("a", "second")
 }
 
 func TestNoOptionForALayerIsDropped(t *testing.T) {

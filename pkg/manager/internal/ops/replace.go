@@ -31,6 +31,12 @@ func (r *Runner) Rollback(ctx context.Context, name, snapshot string) (Result, e
 		if s != nil && (s.Source.ID != v.ID || s.Plugin != v.Plugin) {
 			return nil, volume.Errorf(volume.ErrConflict, "snapshot %s is of another volume, or from before a move: %v", snapshot, volume.Remedy{Action: volume.DoRestore, Volume: name + "-restored", Snapshot: snapshot})
 		}
+		// A rollback would trade storage that opens for storage that nothing does.
+		if s != nil && s.Source.Layer != v.Layer && s.Source.Layer.Name != "" {
+			if err := checkSecret(ctx, j.Ladder, s.Source); err != nil {
+				return nil, fmt.Errorf("snapshot %s opens with the earlier secret %s: %w", snapshot, s.Source.Layer.Secret, err)
+			}
+		}
 		op := replacement{request: record.Request{FromSnapshot: snapshot, Size: max(v.Size, cmp.Or(s, &record.Snapshot{}).Size), Spec: v.Spec, Defaults: ownDefaults(v)}}
 		op.request.Spec.Layer = volume.LayerSpec{} // the snapshot has the header, and so the secret, of its own time
 		return op, cmp.Or(v.CheckUnprotected(), op.checkReplaceable(ctx, j))
