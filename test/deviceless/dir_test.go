@@ -222,3 +222,17 @@ func TestDirDeleteSparesAVolumeInsideAnImportedOne(t *testing.T) {
 	ok(t, n.tryDelete("outer"))
 	equal(t, "directories left", count(t, host), 1)
 }
+
+func TestDirDeleteSparesASnapshotInsideAnImportedOne(t *testing.T) {
+	host := testenv.Dir(t)
+	n := newNode(t, dir.New(dir.Config{}), dir.New(dir.Config{Name: "other", Dir: host + "/other"}))
+	_, err := n.Provision(t.Context(), manager.ProvisionRequest{Name: "data", Plugin: "other", Size: 1 << 20})
+	ok(t, err)
+	_, err = n.CreateSnapshot(t.Context(), manager.CreateSnapshotRequest{Volume: "data", Name: "then"})
+	ok(t, err)
+	ok(t, n.tryDelete("data"))
+	ok(t, n.tryImport("outer", host))
+	fails(t, n.tryDelete("outer"), volume.ErrInUse, "snapshot then")
+	_, err = n.Provision(t.Context(), manager.ProvisionRequest{Name: "restored", FromSnapshot: "then"})
+	ok(t, err)
+}

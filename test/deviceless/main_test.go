@@ -20,15 +20,15 @@ func TestMain(m *testing.M) { testenv.Main(m) }
 
 const mib = 1 << 20
 
-// node is a manager with one plugin.
+// node is a manager whose first plugin is the default.
 type node struct {
 	*manager.Manager
 	t *testing.T
 }
 
-func newNode(t *testing.T, plugin volume.Plugin) node {
+func newNode(t *testing.T, plugins ...volume.Plugin) node {
 	t.Helper()
-	m, err := manager.Open(t.Context(), manager.Config{Root: testenv.Dir(t) + "/root", Plugins: []volume.Plugin{plugin}})
+	m, err := manager.Open(t.Context(), manager.Config{Root: testenv.Dir(t) + "/root", Plugins: plugins})
 	ok(t, err)
 	t.Cleanup(func() { ok(t, m.Close()) })
 	return node{m, t}

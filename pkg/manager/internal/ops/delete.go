@@ -76,7 +76,7 @@ func (r *Runner) Delete(ctx context.Context, name string, request DeleteRequest)
 	})
 }
 
-// checkNoneInside refuses to destroy an imported directory that holds another volume.
+// checkNoneInside refuses to destroy an imported directory that holds another volume, or a snapshot.
 // The plugin cannot know of that one: it may be imported too, or another plugin's.
 func (j *job) checkNoneInside(ctx context.Context, v *record.Volume) error {
 	p, err := j.locked.Set.Plugin(v.Plugin)
@@ -92,7 +92,14 @@ func (j *job) checkNoneInside(ctx context.Context, v *record.Volume) error {
 				other.Name, other.Handle, volume.DoForget.On(v.Name))
 		}
 	}
-	return err
+	snapshots, _, snapshotsErr := j.Store.Catalog.Snapshots(ctx)
+	for _, s := range snapshots {
+		if v.LocalTo != "" && s.LocalTo == v.LocalTo && below(s.Handle, v.Handle) {
+			return volume.Errorf(volume.ErrInUse, "snapshot %s lies inside it, at %q, and would be destroyed too: %v to drop only this one's record",
+				s.Tags.Name, s.Handle, volume.DoForget.On(v.Name))
+		}
+	}
+	return cmp.Or(err, snapshotsErr)
 }
 
 // madeOrUsedHere reports whether this node stands alone, made the volume or used it last.
