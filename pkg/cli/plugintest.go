@@ -80,7 +80,9 @@ func (a *app) configureSuite(suite *conformance.Config, name string, req manager
 		if class.Plugin != name {
 			return wrongCall("plugin %s has no class %q: 'berth capacity' lists the classes", name, req.Class)
 		}
-		req.Options = class.Options
+		if req.Options = class.Options; class.Layer.Name != "" {
+			a.warn("the test is of plugin %s alone, without the encryption of class %s", name, req.Class)
+		}
 	}
 	suite.New = func() volume.Plugin { return a.newPlugin(file.Plugins[i]) }
 	suite.Options, suite.Size, suite.Node, suite.Secrets = req.Options, req.Size, file.Node, resolver(file.Secrets)

@@ -1,6 +1,7 @@
 package manager
 
 import (
+	"cmp"
 	"context"
 	"strings"
 	"sync/atomic"
@@ -222,5 +223,22 @@ func TestNewStorageIsPreparedUnderItsVolumesName(t *testing.T) {
 	n.must(n.Reconfigure(t.Context(), ReconfigureRequest{Plugins: []volume.Plugin{preparer{&fake{w: w}, &names}}}))
 	if n.must(second(n.Rollback(t.Context(), RollbackRequest{Volume: "db", Snapshot: "of-db"}))); strings.Join(names, " ") != "db" {
 		t.Errorf("the plugin was asked about %q", names)
+	}
+}
+
+func TestADeleteByIDSparesASnapshotsNamesake(t *testing.T) {
+	n := startNode(t, newWorld(), "one", nil)
+	n.create("a")
+	var first string
+	for _, wantDeleted := range []bool{true, false} {
+		s, err := n.CreateSnapshot(t.Context(), CreateSnapshotRequest{Volume: "a", Name: "s"})
+		if err != nil {
+			t.Fatal(err)
+		}
+		first = cmp.Or(first, s.ID)
+		result, err := n.DeleteSnapshot(t.Context(), DeleteSnapshotRequest{Name: "s", ID: first})
+		if err != nil || result.Existed != wantDeleted || (len(n.snapshots()) == 0) != wantDeleted {
+			t.Errorf("the delete of %s gave %+v and %v, and left %+v", first, result, err, n.snapshots())
+		}
 	}
 }

@@ -261,6 +261,8 @@ type CreateSnapshotRequest struct {
 // DeleteSnapshotRequest is the argument of [Manager.DeleteSnapshot].
 type DeleteSnapshotRequest struct {
 	Name string `json:"name"`
+	// ID, if set, spares a snapshot that has the name but not this id.
+	ID string `json:"id,omitempty"`
 	// Forget drops the record and leaves the backend alone.
 	Forget bool `json:"forget,omitempty"`
 }

@@ -212,7 +212,7 @@ func (m *Manager) DeleteSnapshot(ctx context.Context, request DeleteSnapshotRequ
 	s, err := m.store.Catalog.Snapshot(ctx, request.Name)
 	if request.Forget && errors.Is(err, record.ErrDamaged) {
 		return DeleteResult{Existed: true, Kept: true}, m.store.Catalog.Save(ctx, "snapshot-deleted", "", kv.Delete(record.Snapshots+request.Name))
-	} else if s == nil || err != nil {
+	} else if s == nil || err != nil || request.ID != "" && request.ID != s.Tags.Token {
 		return DeleteResult{}, err
 	}
 	return deleted(call(ctx, m, "DeleteSnapshot", s.Source.Name, request.Name, func(ctx context.Context) (ops.Result, error) {

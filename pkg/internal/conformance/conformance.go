@@ -214,6 +214,11 @@ func (s *suite) fitConfig() error {
 	s.run(testCase{run: func(s *suite) { refusal = s.prepare(s.draft("trial")) }})
 	if isAny(refusal, volume.ErrInvalid, volume.ErrUnsupported) {
 		return volume.Errorf(volume.ErrInvalid, "the plugin refuses the volumes' settings: %s", s.hidden.redact(refusal.Error()))
+	} else if s.can(volume.CanProvision) {
+		return nil
+	}
+	if proof := s.run(testCase{run: requireEmpty}); proof.Status == Failed {
+		return volume.Errorf(volume.ErrInvalid, "volume %q is not shown to be empty (%s): give the handle of one that is", s.Handle, proof.Failures[0].Seen)
 	}
 	return nil
 }

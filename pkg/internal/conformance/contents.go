@@ -38,6 +38,23 @@ func (u *use) formatIfBlank() {
 	u.vol.blank = false
 }
 
+// requireEmpty keeps a mistyped handle from costing a volume. The files of an earlier run do not count.
+func requireEmpty(s *suite) {
+	u := s.first.use(s.create(s.draft("data")))
+	if u.to(connected); u.canFormat() {
+		found := u.contents()
+		if rule("").require(found.Blank || found.FS != "", "it holds %s", cmp.Or(found.Foreign, "data")); found.Blank {
+			return
+		}
+	}
+	u.to(claimed)
+	entries, err := os.ReadDir(u.path())
+	need("listing its files", err)
+	for _, entry := range entries {
+		rule("").require(entry.Name() == "lost+found" || exists(u.path(), sampleName), "it holds %q", entry.Name())
+	}
+}
+
 func (u *use) reformat() {
 	formats.must("Format", u.format(u.vol.Volume, u.device))
 	found := u.contents()

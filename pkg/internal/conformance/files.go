@@ -16,7 +16,8 @@ import (
 	"github.com/berth-volumes/berth/util/retry"
 )
 
-const sampleName = "sample"
+// sampleName also marks a volume as one that the suite has used.
+const sampleName = "volumetest-sample"
 
 // sample is a whole number of blocks that differs for each seed.
 func sample(seed string) []byte {

@@ -77,6 +77,8 @@ func (c controller) CreateVolume(ctx context.Context, req *pb.CreateVolumeReques
 	have, err := c.m.Get(ctx, manager.GetRequest{Volume: nameOf(req.GetName())})
 	if err != nil && !errors.Is(err, volume.ErrNotFound) {
 		return nil, err
+	} else if have.ID != "" && have.Labels[nameLabel] != req.GetName() { // which a class that adopts would accept
+		return nil, status.Errorf(codes.AlreadyExists, "volume %s exists, and was not made for this name through CSI: choose another, or use it as a static volume", have.Name)
 	}
 	r, err := c.plan(ctx, req, u, have)
 	if err != nil {

@@ -60,7 +60,7 @@ func (c controller) DeleteSnapshot(ctx context.Context, req *pb.DeleteSnapshotRe
 	if errors.Is(err, volume.ErrNotFound) {
 		return &pb.DeleteSnapshotResponse{}, nil
 	} else if err == nil {
-		_, err = c.m.DeleteSnapshot(ctx, manager.DeleteSnapshotRequest{Name: s.Name})
+		_, err = c.m.DeleteSnapshot(ctx, manager.DeleteSnapshotRequest{Name: s.Name, ID: s.ID})
 	}
 	return &pb.DeleteSnapshotResponse{}, err
 }

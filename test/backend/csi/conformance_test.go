@@ -99,6 +99,26 @@ func TestConformanceWithANodeServiceOnly(t *testing.T) {
 	r.wantReleased()
 }
 
+func TestTheSuiteSparesAVolumeThatIsNotEmpty(t *testing.T) {
+	t.Parallel()
+	backend := csitest.New(t, csitest.Options{NoAttach: true, Directories: true})
+	n := berthcmd.New(t, fmt.Sprintf("plugins: {nas: {type: csi, endpoint: %q}}", backend.Start("node-1").Endpoint))
+	for _, name := range []string{"db", "empty"} {
+		n.Run("create", name, "--plugin", "nas", "--size", "16Mi")
+	}
+	berthcmd.PutData(t, n.Run("mount", "db", "--workload", "w"), "kept")
+	n.Run("unmount", "db", "--workload", "w")
+	backend.SetOptions(csitest.Options{NoController: true, Directories: true, AnyContext: true})
+	tester := berthcmd.New(t, fmt.Sprintf("plugins: {nas: {type: csi, endpoint: %q}}", backend.StartNode("node-2").Endpoint))
+	args := []string{"plugins", "test", "nas", "--dir", testenv.Dir(t), "--only", "ladder", "--overwrite"}
+	if result := tester.Try(append(args, n.Show("db").Handle)...); result.Status != 2 || !strings.Contains(result.Stderr, "not shown to be empty (it holds") {
+		t.Fatalf("got %+v", result)
+	}
+	for range 2 {
+		berthcmd.WantText(t, tester.Run(append(args, n.Show("empty").Handle)...), "passed")
+	}
+}
+
 func TestOneCommandRunsTheSuiteOnAnEndpoint(t *testing.T) {
 	t.Parallel()
 	secret, secrets := map[string]string{"password": password}, t.TempDir()

@@ -4,6 +4,7 @@ package csidoor
 
 import (
 	"bytes"
+	"fmt"
 	"os"
 	"os/exec"
 	"strings"
@@ -34,7 +35,7 @@ func TestParametersAndNames(t *testing.T) {
 	}
 
 	d.Run("create", "mine", "--size", "16Mi")
-	wantCode(t, errOf(d.CreateVolume(ctx, request("mine", nil))), codes.AlreadyExists, "other settings")
+	wantCode(t, errOf(d.CreateVolume(ctx, request("mine", nil))), codes.AlreadyExists, "not made for this name")
 	wantCode(t, errOf(d.CreateVolume(ctx, request("x", map[string]string{"sise": "1Gi"}))), codes.InvalidArgument, "no such option")
 	wantCode(t, errOf(d.CreateVolume(ctx, request("x", map[string]string{"block": "true"}))), codes.InvalidArgument, "a filesystem is asked for")
 	wantCode(t, errOf(d.CreateVolume(ctx, request("x", nil, mounted(pb.VolumeCapability_AccessMode_MULTI_NODE_MULTI_WRITER)))), codes.InvalidArgument, "multi-node-multi-writer")
@@ -93,6 +94,16 @@ func TestAStaticVolumeKeepsItsIDAndItsGuards(t *testing.T) {
 	if names := d.Run("ls", "-q"); names != "kept\nnew\nold\nsoft" {
 		t.Errorf("the volumes are %q", names)
 	}
+}
+
+func TestAClassThatAdoptsTakesNoOtherDoorsVolume(t *testing.T) {
+	t.Parallel()
+	d := newDoor(t, "classes: {old: {plugin: loop, adopt: true}}")
+	d.Run("create", "made", "--size", fmt.Sprint(size))
+	handle := d.Show("made").Handle
+	d.Run("forget", "made")
+	d.Run("import", "db", "--plugin", "loop", "--handle", handle)
+	wantCode(t, errOf(d.CreateVolume(t.Context(), request("db", map[string]string{"class": "old"}))), codes.AlreadyExists, "not made for this name")
 }
 
 func TestNoFormatWithoutProof(t *testing.T) {
