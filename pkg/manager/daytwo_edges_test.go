@@ -242,3 +242,23 @@ func TestADeleteByIDSparesASnapshotsNamesake(t *testing.T) {
 		}
 	}
 }
+
+// Both write receipts, and the purge would race the rollback for them.
+func TestThePurgeWaitsForTheRollbackThatLeftTheStorage(t *testing.T) {
+	w := newWorld()
+	n := startNode(t, w, "one", nil)
+	n.create("a")
+	n.must(n.snapshot("a"))
+	n.run(t)
+	n.afterCommit.Store(new(func(checkpoint string) {
+		if checkpoint == "exchanged" {
+			if time.Sleep(200 * time.Millisecond); w.count() != 2 {
+				t.Error("the former storage went while the rollback was under way")
+			}
+		}
+	}))
+	n.must(second(n.Rollback(t.Context(), RollbackRequest{Volume: "a", Snapshot: "of-a"})))
+	if receipts, failures := n.store.Root.Receipts(); w.count() != 1 || len(receipts) != 2 || failures != nil {
+		t.Errorf("there are %d disks, and the receipts %v (%v)", w.count(), receipts, failures)
+	}
+}

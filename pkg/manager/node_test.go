@@ -32,6 +32,8 @@ type node struct {
 	// fuse counts events down, and the manager is killed when it reaches zero.
 	fuse    atomic.Int64
 	commits atomic.Int64
+	// afterCommit, if set, runs in the call that has made the commit.
+	afterCommit atomic.Pointer[func(checkpoint string)]
 }
 
 func startNode(t *testing.T, w *world, name string, shared *memoryCluster) *node {
@@ -55,6 +57,9 @@ func (n *node) open() {
 	n.config.Observe = func(event volume.Event) {
 		if event.Kind == volume.EventCheckpoint && event.Done {
 			n.commits.Add(1)
+			if after := n.afterCommit.Load(); after != nil {
+				(*after)(event.Name)
+			}
 		}
 		// A killed process neither calls its backend nor writes again.
 		if m := self.Load(); m != nil && n.fuse.Add(-1) == 0 {

@@ -133,7 +133,7 @@ func (o replacement) step(ctx context.Context, j *job) error {
 	} else if left.Policy.KeepDeleted > 0 {
 		return nil
 	}
-	if err := j.purge(ctx, &old.Volume); err != nil {
+	if err := j.destroyDeleted(ctx, &old.Volume); err != nil {
 		volume.Warn(ctx, fmt.Sprintf("its former storage is kept as %s until it can be destroyed: %v", old.Volume.Name, err))
 	}
 	return nil

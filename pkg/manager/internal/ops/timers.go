@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/berth-volumes/berth/pkg/manager/internal/errs"
+	"github.com/berth-volumes/berth/pkg/manager/internal/ladder"
 	"github.com/berth-volumes/berth/pkg/manager/internal/record"
 	"github.com/berth-volumes/berth/pkg/manager/internal/store"
 	"github.com/berth-volumes/berth/pkg/volume"
@@ -64,15 +65,25 @@ func (r *Runner) expired(v *record.Volume) bool {
 	return v.Deleted != nil && v.Phase == record.Ready && !r.Workers.Clock.Now().Before(v.Deleted.Until) && r.Holds.CheckReach(v.LocalTo) == nil && v.CheckKnown() == nil
 }
 
+// purge destroys a deleted volume whose time is up. The caller holds no lock.
 func (r *Runner) purge(ctx context.Context, v *record.Volume) error {
-	// After a crash in a rollback or a move, the name's receipt may still lead to this storage.
-	if successor, err := r.Store.Catalog.Volume(ctx, v.Deleted.Name); err == nil {
-		if receipt, _ := r.Store.Root.Receipt(successor.ID); receipt != nil && receipt.Volume != nil && receipt.Volume.Handle == v.Handle {
-			if err := r.Store.KeepReceipt(successor.ID, record.Receipt{Volume: successor}); err != nil {
-				return err
+	// After a crash in a rollback or a move, the name's receipt may still lead to this
+	// storage. One that is still under way has the name's lock, and writes both receipts.
+	_, err := ladder.With(ctx, r.Ladder, v.Deleted.Name, func(ctx context.Context, _ *ladder.Volume) (none struct{}, _ error) {
+		if successor, err := r.Store.Catalog.Volume(ctx, v.Deleted.Name); err == nil {
+			if receipt, _ := r.Store.Root.Receipt(successor.ID); receipt != nil && receipt.Volume != nil && receipt.Volume.Handle == v.Handle {
+				return none, r.Store.KeepReceipt(successor.ID, record.Receipt{Volume: successor})
 			}
 		}
+		return none, nil
+	})
+	if err != nil {
+		return err
 	}
+	return r.destroyDeleted(ctx, v)
+}
+
+func (r *Runner) destroyDeleted(ctx context.Context, v *record.Volume) error {
 	result, err := r.Delete(ctx, v.Name, DeleteRequest{})
 	if err == nil && result.Existed || err != nil && !errors.Is(err, volume.ErrInUse) { // which may last for as long as its snapshots do
 		r.Store.History.Add(ctx, v.Deleted.Name, "Purge", v.Name, err)
