@@ -157,3 +157,15 @@ func TestTheManualQuotesTheWorkload(t *testing.T) {
 		t.Errorf("the manual lacks %q (error: %v)", file, err)
 	}
 }
+
+func TestALargerSizeGrowsTheVolume(t *testing.T) {
+	onBoth(t, func(r *rig) {
+		text, err := os.ReadFile("workloads/web.yaml")
+		r.check(err)
+		r.save("web.yaml", strings.Replace(string(text), "size: 64Mi", "size: 128Mi", 1))
+		r.await("web runs on the larger volume", func() bool {
+			db, err := r.Manager().Get(r.t.Context(), manager.GetRequest{Volume: "db"})
+			return err == nil && db.Size == 128<<20 && r.starts("DATA") == 2
+		})
+	})
+}

@@ -24,7 +24,11 @@ func (v volumes) sync(ctx context.Context, workload string, uses map[string]use)
 		if u.Scratch > 0 {
 			claim.Scratch = &manager.ProvisionRequest{Size: int64(u.Scratch)}
 		} else if u.Size > 0 {
-			if _, err := v.Provision(ctx, manager.ProvisionRequest{Name: u.Volume, Size: int64(u.Size)}); err != nil {
+			_, err := v.Provision(ctx, manager.ProvisionRequest{Name: u.Volume, Size: int64(u.Size)})
+			if errors.Is(err, volume.ErrConflict) { // it was made with another size
+				_, err = v.Expand(ctx, manager.ExpandRequest{Volume: u.Volume, Size: int64(u.Size)})
+			}
+			if err != nil {
 				return nil, err
 			}
 		}

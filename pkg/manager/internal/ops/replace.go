@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/berth-volumes/berth/pkg/manager/internal/ladder"
 	"github.com/berth-volumes/berth/pkg/manager/internal/ownership"
@@ -124,6 +125,12 @@ func (o replacement) step(ctx context.Context, j *job) error {
 	})
 	if err != nil {
 		return err
+	}
+	snapshots, _, _ := j.Store.Catalog.Snapshots(ctx) // only for a warning
+	if slices.ContainsFunc(snapshots, func(s *record.Snapshot) bool {
+		return s.Source.ID == j.Volume.ID && s.Plugin == old.Volume.Plugin && s.Plugin != j.Volume.Plugin
+	}) {
+		volume.Warn(ctx, fmt.Sprintf("its snapshots stay with plugin %s: they can be restored as new volumes, but it cannot be rolled back to them", old.Volume.Plugin))
 	}
 	if now := j.Volume.Layer; now != old.Volume.Layer {
 		volume.Warn(ctx, fmt.Sprintf("it opens with secret %s again, as the snapshot does", now.Secret))
