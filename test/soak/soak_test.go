@@ -71,7 +71,8 @@ func TestPromise5SoakLeaksNothing(t *testing.T) {
 	// A finalizer would close a leaked file, and so hide it.
 	defer debug.SetGCPercent(debug.SetGCPercent(-1))
 	heap := liveHeap()
-	before := holdings(t, n)
+	// The history keeps one earlier file, from the time that the first is full.
+	before := append(holdings(t, n), "path "+filepath.Join(n.Root(), "events.old"))
 	began := time.Now()
 	total := 0
 	for from := round; total < *cycles; from, total = from+round, total+round*callers {
@@ -145,9 +146,12 @@ func holdings(t *testing.T, n *loopnode.Node) (held []string) {
 	}
 	descriptors, err := os.ReadDir("/proc/self/fd")
 	check(t, err)
+	// Descriptors are counted for each file, as one that is opened anew may get another number.
+	open := map[string]int{}
 	for _, fd := range descriptors {
 		if target, err := os.Readlink("/proc/self/fd/" + fd.Name()); err == nil {
-			held = append(held, "descriptor "+fd.Name()+" of "+target)
+			open[target]++
+			held = append(held, fmt.Sprint("descriptor ", open[target], " of ", target))
 		}
 	}
 	mounts := testenv.Mounts(t, n.Dir)
