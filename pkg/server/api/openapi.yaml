@@ -712,6 +712,7 @@ components:
       required: [name]
       properties:
         name: {type: string}
+        id: {type: string, description: Spares a snapshot that has the name but not this id.}
         forget: {type: boolean, description: Drops the record and leaves the backend alone.}
     ListSnapshotsRequest:
       type: object
