@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -124,7 +125,7 @@ func (a *app) examinePlugins(ctx context.Context, f *findings) {
 		f.add("plugins", volume.CheckWarning, fmt.Sprintf("not checked: %v: set TMPDIR to a directory that can be written", err))
 		return
 	}
-	defer os.RemoveAll(root) // nothing is mounted there
+	defer removeShallow(root)
 	err = a.configured(func(c manager.Config) error {
 		c.Root, c.Cluster = root, nil
 		m, err := manager.Open(ctx, c)
@@ -168,4 +169,16 @@ func (f *findings) checkPlugins(ctx context.Context, s service) {
 			f.add("plugin "+p.Name, volume.CheckFailed, p.Error)
 		}
 	}
+}
+
+// removeShallow removes a temporary root, down to the entries of the plugins' directories.
+// Below those a check that was given up may yet mount a backend, as one of NFS does.
+func removeShallow(root string) {
+	for _, pattern := range []string{"*/*/*", "*/*", "*"} {
+		names, _ := fs.Glob(os.DirFS(root), pattern) // the patterns are valid
+		for _, name := range names {
+			_ = os.Remove(filepath.Join(root, name))
+		}
+	}
+	_ = os.Remove(root)
 }
