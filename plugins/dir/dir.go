@@ -85,15 +85,7 @@ func (p *Plugin) Info(context.Context) (volume.Info, error) {
 
 // CheckHealth implements [volume.HealthChecker]. The backend is the directory of volumes.
 func (p *Plugin) CheckHealth(context.Context, volume.CheckHealthRequest) error {
-	if err := p.disk.Check(); err != nil {
-		return err
-	}
-	dir := hostfs.NearestDir(p.config.Dir)
-	// The "." makes a file in the directory's place an error.
-	if err := unix.Faccessat(unix.AT_FDCWD, dir+"/.", unix.W_OK, unix.AT_EACCESS); err != nil {
-		return volume.Errorf(volume.ErrUnavailable, "cannot make volumes in %s: %w", dir, err)
-	}
-	return nil
+	return p.disk.CheckWritable()
 }
 
 // MountDevice implements [volume.DeviceMounter].

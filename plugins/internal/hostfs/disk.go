@@ -70,6 +70,19 @@ func (d *Disk) Check() error {
 		"the disk that holds the %s in %s is not mounted: mount it at %s, or remove %s if the %[1]s have left it for good", d.Holds, d.Dir, note.MountPoint, d.Note))
 }
 
+// CheckWritable is [Disk.Check], and also fails if nothing can be made in the directory.
+func (d *Disk) CheckWritable() error {
+	if err := d.Check(); err != nil {
+		return err
+	}
+	dir := NearestDir(d.Dir)
+	// The "." makes a file in the directory's place an error.
+	if err := unix.Faccessat(unix.AT_FDCWD, dir+"/.", unix.W_OK, unix.AT_EACCESS); err != nil {
+		return volume.Errorf(volume.ErrUnavailable, "cannot make %s in %s: %w", d.Holds, dir, err)
+	}
+	return nil
+}
+
 // Explain replaces the error for a missing volume if its disk is what is missing.
 func (d *Disk) Explain(err error) error {
 	if errors.Is(err, volume.ErrNotFound) {
