@@ -58,7 +58,8 @@ func (s server) imports(t *testing.T) {
 	ok(t, tryImport("all", "."))
 	berthcmd.WantData(t, n.mount("all")+"/old/deep", "kept")
 	n.unmount("all")
-	fails(t, n.tryDelete("all"), volume.ErrInvalid, "top of the export")
+	fails(t, n.tryDelete("all"), volume.ErrInUse, "lies inside it")
+	fails(t, n.tryDelete("deep"), volume.ErrInvalid, "top of the export")
 
 	// Two volumes of one export share a superblock, and must not hold each other up.
 	path, elsewhere := n.mount("made"), testenv.Dir(t)
@@ -76,6 +77,9 @@ func (s server) imports(t *testing.T) {
 	ok(t, n.tryDelete("made"))
 	berthcmd.WantData(t, n.mount("deep"), "kept")
 	n.unmount("deep")
+	_, err = n.Forget(t.Context(), manager.ForgetRequest{Volume: "deep"})
+	ok(t, err)
+	fails(t, n.tryDelete("all"), volume.ErrInvalid, "top of the export")
 	if left := shell(t, `ls $1`, export); left != "link\nold\n" {
 		t.Errorf("the export has %q", left)
 	}
