@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os/exec"
 	"testing"
 
 	"github.com/berth-volumes/berth/pkg/manager"
@@ -15,27 +14,6 @@ import (
 	"github.com/berth-volumes/berth/test/internal/berthcmd"
 	"github.com/berth-volumes/berth/test/internal/testenv"
 )
-
-// firstRelease is the commit that wrote stored format 1.
-const firstRelease = "6d3070211f03e458ace220e37178f83147483810"
-
-func buildFirstRelease(t *testing.T) string {
-	checkout, dir := testenv.Checkout(t), t.TempDir()
-	git := []string{"git", "-c", "safe.directory=" + checkout, "-C", checkout}
-	if exec.Command(git[0], append(git[1:], "cat-file", "-e", firstRelease)...).Run() != nil {
-		t.Skip("this checkout lacks the first release's commit: fetch the whole history")
-	}
-	for _, args := range [][]string{
-		append(git, "archive", "--output", dir+"/source.tar", firstRelease),
-		{"tar", "--extract", "--file", "source.tar"},
-		{"go", "build", "-buildvcs=false", "-o", "berth", "./cmd/berth"},
-	} {
-		cmd := exec.Command(args[0], args[1:]...)
-		cmd.Dir, cmd.Stderr = dir, t.Output()
-		check(t, cmd.Run())
-	}
-	return dir + "/berth"
-}
 
 // takesParameters is a loop plugin whose snapshots can need stored format 2.
 type takesParameters struct{ *loop.Plugin }
@@ -47,7 +25,7 @@ func (p takesParameters) Info(ctx context.Context) (volume.Info, error) {
 }
 
 func TestTheFirstReleaseAndThisOneShareARoot(t *testing.T) {
-	program := buildFirstRelease(t)
+	program := testenv.BuildFirstRelease(t, "cmd/berth")
 	for _, name := range []string{"alone", "cluster"} {
 		t.Run(name, func(t *testing.T) {
 			text, config := "node: a\n", manager.Config{Node: "a", Plugins: []volume.Plugin{takesParameters{loop.New(loop.Config{})}}}
