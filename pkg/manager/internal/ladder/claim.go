@@ -106,7 +106,7 @@ func (b binding) checkNeighbours(ctx context.Context) error {
 			return volume.Errorf(volume.ErrConflict, "workload %s writes to it, and its access mode is %s: unmount it there first, or mount it read-only",
 				other.Workload, n.Volume.Access)
 		}
-		if want.FSGroup != nil && other.Spec.FSGroup != nil && *want.FSGroup != *other.Spec.FSGroup {
+		if want.FSGroup != nil && other.Spec.FSGroup != nil && other.Key() != b.claim.Key() && *want.FSGroup != *other.Spec.FSGroup {
 			return volume.Errorf(volume.ErrConflict, "workload %s uses it with fsGroup %d, and all of its claims must share one", other.Workload, *other.Spec.FSGroup)
 		}
 	}
@@ -134,7 +134,7 @@ func (b binding) checkWriterGone(ctx context.Context) error {
 	return volume.Errorf(volume.ErrConflict, "workload %s may still write to it: %s; stop that, or unmount the volume's readers first", n.Writer, describeHolders(found.Holders))
 }
 
-// checkPath refuses a new claim whose path is taken. A claim that is not mounted,
+// checkPath refuses a claim whose path is another's. A claim that is not mounted,
 // as after a reboot, is known only to the records.
 func (b binding) checkPath(ctx context.Context) error {
 	claim := b.claim
@@ -146,14 +146,14 @@ func (b binding) checkPath(ctx context.Context) error {
 	for path := claim.Path; path != "/" && (claim.Target || path == claim.Path); path = filepath.Dir(path) {
 		if key, err := store.Read[string](ctx, b.Store.Local, record.Paths+path); err != nil {
 			return err
-		} else if key != nil {
+		} else if key != nil && *key != claim.Key() {
 			return taken(path, *key)
 		}
 	}
 	if claim.Target {
 		if below, _, err := store.ReadAll[string](ctx, b.Store.Local, record.Paths+claim.Path+"/"); err != nil {
 			return err
-		} else if len(below) > 0 {
+		} else if below = slices.DeleteFunc(below, func(key *string) bool { return *key == claim.Key() }); len(below) > 0 {
 			return taken(claim.Path, *below[0])
 		}
 	}

@@ -19,7 +19,7 @@ type SetUpRequest struct {
 	// Claim comes from [Ladder.CheckClaim].
 	Claim    record.Claim
 	Takeover ownership.Takeover
-	// Replace releases the claim first if it exists with other options.
+	// Replace changes the claim if it exists with other options.
 	Replace bool
 	// Record, if set, returns the volume's record in place of a search by name.
 	Record func(context.Context, *Volume) (*record.Volume, error)
@@ -72,6 +72,8 @@ type attempt struct {
 	binding
 	*Outcome
 	SetUpRequest
+	// before is the claim of a scratch volume that it changes.
+	before *record.Claim
 }
 
 func (v *Volume) setUp(ctx context.Context, requests []SetUpRequest) []Outcome {
@@ -87,7 +89,7 @@ func (v *Volume) setUp(ctx context.Context, requests []SetUpRequest) []Outcome {
 	}
 	var all, entered []*attempt
 	for i, request := range requests {
-		a := &attempt{binding{v, new(request.Claim)}, &outcomes[i], request}
+		a := &attempt{binding{v, new(request.Claim)}, &outcomes[i], request, nil}
 		if all, a.Err = append(all, a), err; a.Err == nil && a.claim.Target {
 			var release func()
 			if release, a.Err = v.targets.take(a.claim.Path); a.Err == nil {
@@ -184,6 +186,15 @@ func (a *attempt) enter(ctx context.Context, leftover error) error {
 		n.Rewrite(claim)
 	case have != nil && have.Released:
 		return leftover
+	case have != nil && a.Replace && n.Volume.ScratchOf != "":
+		if err := a.checkNeighbours(ctx); err != nil {
+			return err
+		}
+		a.before = have
+		if err := a.replace(ctx, have); err != nil {
+			return err
+		}
+		a.Replaced = true
 	case have != nil && a.Replace:
 		n.Release(have)
 		a.Replaced, leftover = true, a.unbindEnded(ctx)
@@ -209,6 +220,9 @@ func (a *attempt) enter(ctx context.Context, leftover error) error {
 	}
 	if n.Lost, a.New = "", true; !claim.Spec.ReadOnly && n.Volume.Access == volume.SingleNodeSingleWriter {
 		n.Writer = claim.Workload
+	}
+	if a.before != nil { // which a caller who leaves must not end
+		return nil
 	}
 	ended := *claim
 	ended.Released = true
@@ -267,7 +281,7 @@ func (v *Volume) mount(ctx context.Context, attempts []*attempt) (claimErr error
 	return claimErr
 }
 
-// rollBack ends those of the claims that are new.
+// rollBack ends those of the claims that are new, and reverts a scratch volume's that failed to change.
 func (v *Volume) rollBack(ctx context.Context, attempts []*attempt) {
 	ctx, cancel := v.Workers.Detach(ctx)
 	defer cancel()
@@ -277,8 +291,12 @@ func (v *Volume) rollBack(ctx context.Context, attempts []*attempt) {
 		if cause = cmp.Or(cause, a.Err); errors.Is(a.Err, volume.ErrFenced) {
 			_ = v.lose(ctx, a.Err) // if this cannot be written, recovery finds out again
 		}
-		if made := n.Live[a.claim.Key()]; a.New && made != nil {
+		if made := n.Live[a.claim.Key()]; a.New && made != nil && a.before == nil {
 			n.Release(made)
+		} else if a.before != nil && a.Err != nil {
+			if err := a.revert(ctx); err != nil {
+				v.Log.Warn("cannot put a claim back yet", "volume", v.Name, "error", err)
+			}
 		}
 	}
 	unfinished := v.Release(ctx)

@@ -54,6 +54,8 @@ func (c creation) begin(ctx context.Context, j *job, request CreateRequest) (ope
 	switch {
 	case j.Existed && err == nil && equivalent(&j.Volume, v, adopt):
 		return nil, nil
+	case j.Existed && request.Scratch && !store.OutOfReach(err):
+		return nil, errOtherScratch(&j.Volume, request.Size)
 	case j.Existed && !store.OutOfReach(err):
 		return nil, volume.Errorf(volume.ErrConflict, "it exists with other settings: %v to see them, or choose another name", volume.DoShow.On(j.locked.Name))
 	case err != nil:

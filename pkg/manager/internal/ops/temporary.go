@@ -49,6 +49,18 @@ func (r *Runner) Scratch(ctx context.Context, locked *ladder.Volume, request Cre
 	return &j.Volume, err
 }
 
+// errOtherScratch refuses a request that does not describe the scratch volume in use.
+func errOtherScratch(v *record.Volume, size int64) error {
+	const kept = "it is a scratch volume in use, and is kept as it is"
+	switch {
+	case size > v.Size:
+		return volume.Errorf(volume.ErrConflict, "%s, with %d bytes, not %d: ask for it as before, or first expand it to that size", kept, v.Size, size)
+	case size != 0 && size != v.Request.Size && size != v.Asked && size != v.Size:
+		return volume.Errorf(volume.ErrConflict, "%s, with %d bytes, not %d: ask for it as before, as a volume never shrinks", kept, v.Size, size)
+	}
+	return volume.Errorf(volume.ErrConflict, "%s, with other settings: %v to see them, and ask for it as before", kept, volume.DoShow.On(v.Name))
+}
+
 // dispose gets rid of a temporary volume that has no claim here: of an inline one's
 // record once no node holds it, and of a scratch one altogether.
 func (j *job) dispose(ctx context.Context) error {

@@ -148,6 +148,13 @@ func (s *NodeState) Rewrite(claim *record.Claim) {
 	s.staged = append(s.staged, Put(claim.Key(), claim))
 }
 
+// Swap stages a claim in the place of another with the same key.
+func (s *NodeState) Swap(old, claim *record.Claim) {
+	if s.Rewrite(claim); claim.Path != old.Path {
+		s.staged = append(s.staged, kv.Delete(record.Paths+old.Path), PutNew(record.Paths+claim.Path, claim.Key()))
+	}
+}
+
 // Release stages the end of a claim whose path may still be mounted.
 func (s *NodeState) Release(claim *record.Claim) {
 	claim.Released = true
