@@ -50,14 +50,14 @@ type service interface {
 	Discover(context.Context, manager.DiscoverRequest) (manager.DiscoverResult, error)
 	Capacity(context.Context, manager.CapacityRequest) (manager.CapacityResult, error)
 	ListPlugins(context.Context, manager.ListPluginsRequest) (manager.ListPluginsResult, error)
-	Health(context.Context, manager.HealthRequest) (manager.Health, error)
+	Health(context.Context, manager.HealthRequest) (manager.HealthResult, error)
 	Recover(context.Context, manager.RecoverRequest) (manager.RecoverResult, error)
 	Rename(context.Context, manager.RenameRequest) (manager.Volume, error)
 	Undelete(context.Context, manager.UndeleteRequest) (manager.Volume, error)
 	Rollback(context.Context, manager.RollbackRequest) (manager.Volume, error)
 	Move(context.Context, manager.MoveRequest) (manager.Volume, error)
 	Export(context.Context, manager.ExportRequest) sparse.Image
-	CreateSnapshots(context.Context, manager.CreateSnapshotsRequest) (manager.ListSnapshotsResult, error)
+	CreateSnapshots(context.Context, manager.CreateSnapshotsRequest) (manager.CreateSnapshotsResult, error)
 	Events(context.Context, manager.EventsRequest) iter.Seq2[manager.Event, error]
 	ListNodes(context.Context, manager.ListNodesRequest) (manager.ListNodesResult, error)
 	DetachAll(context.Context, manager.DetachAllRequest) (manager.DetachAllResult, error)

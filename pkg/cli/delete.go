@@ -66,7 +66,7 @@ func (a *app) forgetCommand() *cobra.Command {
 			if res.Import != nil {
 				t.add("to bring it back: " + importLine(*res.Import))
 			}
-			if res.HadMountOptions {
+			if res.MountOptionCount > 0 {
 				a.warn("warning: %s had mount options, which Berth never prints: to have them again, give each to the import with --mount-option", req.Volume)
 			}
 			return a.print(res, t)

@@ -147,13 +147,13 @@ func (f *findings) checkHealth(ctx context.Context, s service) {
 		f.add("state", volume.CheckWarning, "not checked: the agent is of an earlier release: restart it, which disturbs no mount")
 	case err != nil:
 		f.fail("state", err)
-	case health.State != "":
-		f.add("state", volume.CheckFailed, advice.Reword(health.State, health.Remedies...))
+	case health.StateError != "":
+		f.add("state", volume.CheckFailed, advice.Reword(health.StateError, health.Remedies...))
 	default:
 		f.add("state", volume.CheckOK, "")
 	}
-	if health.Catalog != "" {
-		f.add("cluster", volume.CheckFailed, advice.Reword(health.Catalog, health.Remedies...))
+	if health.CatalogError != "" {
+		f.add("cluster", volume.CheckFailed, advice.Reword(health.CatalogError, health.Remedies...))
 	}
 }
 

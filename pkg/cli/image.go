@@ -132,7 +132,7 @@ func (a *app) createFromFile(ctx context.Context, req manager.ProvisionRequest, 
 	err = a.useFor(ctx, req.Name, func(ctx context.Context, s service) (err error) {
 		image, stop := a.showCopy(req.Name, sparse.ReadFile(file), cmp.Or(size, req.Size))
 		defer stop()
-		req.From = image
+		req.FromImage = image
 		v, err = s.Provision(ctx, req)
 		return err
 	})

@@ -21,9 +21,9 @@ func wordRemedies(result any) {
 			wordVolume(r.Volume)
 		}
 	case *manager.ListSnapshotsResult:
-		for i, s := range r.Snapshots {
-			r.Snapshots[i].LastError = advice.About(s.Volume, s.LastError)
-		}
+		wordSnapshots(r.Snapshots)
+	case *manager.CreateSnapshotsResult:
+		wordSnapshots(r.Snapshots)
 	case *manager.ReleaseResult:
 		wordProblems(r.Releasing)
 	case *manager.DetachAllResult:
@@ -35,10 +35,16 @@ func wordRemedies(result any) {
 	}
 }
 
+func wordSnapshots(snapshots []manager.Snapshot) {
+	for i, s := range snapshots {
+		snapshots[i].LastError = advice.About(s.Volume, s.LastError)
+	}
+}
+
 func wordVolume(v *manager.Volume) {
 	v.LastError = advice.Reword(v.LastError, v.Remedies...)
 	for i, op := range v.Operations {
-		v.Operations[i].Error = advice.Reword(op.Error, v.Remedies...)
+		v.Operations[i].LastError = advice.Reword(op.LastError, v.Remedies...)
 	}
 	for i, warning := range v.Warnings {
 		v.Warnings[i] = advice.About(v.Name, warning)

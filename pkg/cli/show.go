@@ -199,7 +199,7 @@ func fieldsTable(v manager.Volume, now time.Time) (t table) {
 	lastError := v.LastError
 	for _, op := range v.Operations {
 		field(describeOperation(op))
-		if op.Error == lastError {
+		if op.LastError == lastError {
 			lastError = ""
 		}
 	}
@@ -226,7 +226,7 @@ func title(key string) string {
 }
 
 func describeOperation(op manager.Operation) (field, value string) {
-	value = strings.TrimSuffix(op.Name+when(op.Snapshot != "", " "+op.Snapshot)+": "+op.Error, ": ")
+	value = strings.TrimSuffix(op.Name+when(op.Snapshot != "", " "+op.Snapshot)+": "+op.LastError, ": ")
 	if op.Stalled {
 		return "Stalled", value
 	}

@@ -10,7 +10,7 @@ import (
 
 // Provision calls [manager.Manager.Provision].
 func (c *Client) Provision(ctx context.Context, req manager.ProvisionRequest) (manager.Volume, error) {
-	if req.From != nil {
+	if req.FromImage != nil {
 		return c.provisionFrom(ctx, req)
 	}
 	return call[manager.Volume](ctx, c, "Provision", req)
@@ -130,8 +130,8 @@ func (c *Client) CheckNode(ctx context.Context, req manager.CheckNodeRequest) (m
 }
 
 // Health calls [manager.Manager.Health].
-func (c *Client) Health(ctx context.Context, req manager.HealthRequest) (manager.Health, error) {
-	return call[manager.Health](ctx, c, "Health", req)
+func (c *Client) Health(ctx context.Context, req manager.HealthRequest) (manager.HealthResult, error) {
+	return call[manager.HealthResult](ctx, c, "Health", req)
 }
 
 // Recover calls [manager.Manager.Recover].
@@ -168,8 +168,8 @@ func (c *Client) Move(ctx context.Context, req manager.MoveRequest) (manager.Vol
 }
 
 // CreateSnapshots calls [manager.Manager.CreateSnapshots].
-func (c *Client) CreateSnapshots(ctx context.Context, req manager.CreateSnapshotsRequest) (manager.ListSnapshotsResult, error) {
-	return call[manager.ListSnapshotsResult](ctx, c, "CreateSnapshots", req)
+func (c *Client) CreateSnapshots(ctx context.Context, req manager.CreateSnapshotsRequest) (manager.CreateSnapshotsResult, error) {
+	return call[manager.CreateSnapshotsResult](ctx, c, "CreateSnapshots", req)
 }
 
 // ListNodes calls [manager.Manager.ListNodes].
@@ -190,7 +190,7 @@ func (c *Client) RemoveNode(ctx context.Context, req manager.RemoveNodeRequest) 
 // checkClaims refuses what the manager would, if it could travel.
 func checkClaims(claims ...manager.SetUpRequest) error {
 	for _, claim := range claims {
-		if claim.Scratch != nil && claim.Scratch.From != nil {
+		if claim.Scratch != nil && claim.Scratch.FromImage != nil {
 			return volume.Errorf(volume.ErrInvalid, "claim %s: a scratch volume cannot be made from an image", cmp.Or(claim.Name, claim.Volume))
 		}
 	}

@@ -92,7 +92,7 @@ func (c *Client) provisionFrom(ctx context.Context, req manager.ProvisionRequest
 	defer context.AfterFunc(ctx, func() { _ = sender.CloseWithError(ctx.Err()) })()
 	go func() {
 		defer sender.Close()
-		for chunk, err := range req.From {
+		for chunk, err := range req.FromImage {
 			if wire.WriteChunk(sender, chunk, err) != nil || err != nil || len(chunk.Data) == 0 {
 				return
 			}

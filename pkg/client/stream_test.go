@@ -40,12 +40,15 @@ func TestWatchAndEventsBesideAHost(t *testing.T) {
 	_, err = c.Provision(t.Context(), db)
 	check(t, err)
 
-	change, stopChanges := iter.Pull2(c.Watch(t.Context(), manager.WatchRequest{Volume: "db"}))
+	change, stopChanges := iter.Pull2(c.Watch(t.Context(), manager.WatchRequest{Volume: "db", Bookmark: true}))
 	defer stopChanges()
 	event, stopEvents := iter.Pull2(c.Events(t.Context(), manager.EventsRequest{Follow: true}))
 	defer stopEvents()
 	if got, err, _ := change(); err != nil || got.Volume.State != manager.StateCreated {
 		t.Fatalf("got %+v, %v", got, err)
+	}
+	if got, err, _ := change(); err != nil || !got.Bookmark {
+		t.Fatalf("got %+v, %v, want the bookmark", got, err)
 	}
 	if got, err, _ := event(); err != nil || got.Action != "Provision" || got.Door != "api" || !strings.HasPrefix(got.Caller, fmt.Sprint("uid ", os.Getuid())) {
 		t.Fatalf("got %+v, %v", got, err)
@@ -100,7 +103,7 @@ func TestStreamsKeepTheirErrors(t *testing.T) {
 
 	// The refusal comes while the client is still sending.
 	endless := db
-	endless.From = func(yield func(sparse.Chunk, error) bool) {
+	endless.FromImage = func(yield func(sparse.Chunk, error) bool) {
 		for chunk := (sparse.Chunk{Data: make([]byte, sparse.MaxChunk)}); yield(chunk, nil); {
 			chunk.Offset += sparse.MaxChunk
 		}

@@ -21,11 +21,13 @@ import (
 // and lists [volume.CanBlock] in its [volume.Info.Lacks].
 type Deviceless struct {
 	Binder
-	// FS is the type of filesystem that the plugin mounts. It is empty for one
-	// that binds the host's directories, whose volumes take only mount flags.
+	// FS is the type of filesystem that the plugin mounts. It is empty for a plugin that
+	// binds the host's directories. The only mount options of such volumes are flags,
+	// such as noexec.
 	FS string
-	// Helper says that the plugin mounts FS through a helper program, and itself
-	// gives that the volume's mount options and SELinux label.
+	// Helper says that the plugin mounts FS through a program such as mount.nfs. The
+	// plugin must then pass the volume's mount options and SELinux label to that program
+	// itself.
 	Helper bool
 }
 

@@ -92,7 +92,7 @@ func (n *node) rebuild() RebuildResult {
 
 func TestAClusterIsRaisedOnlyOnceAllMembersCanFollow(t *testing.T) {
 	w, one, _ := startPair(t)
-	w.slow, one.plugin.info.SnapshotParameters = 2, true
+	w.slow, one.plugin.info.AnySnapshotParameter = 2, true
 	one.create("db")
 	version := func() int {
 		format, err := store.Read[record.Format](t.Context(), one.store.Catalog, record.FormatKey)
@@ -174,6 +174,6 @@ func TestForgetGivesTheImportThatUndoesIt(t *testing.T) {
 		t.Errorf("%+v gave %+v, %v", forgotten.Import, v, err)
 	}
 	n.mount("db", "w")
-	_, err = n.Update(t.Context(), UpdateRequest{Volume: "db", MountOptions: &[]string{"noatime"}, IfUnused: true})
+	_, err = n.Update(t.Context(), UpdateRequest{Volume: "db", MountOptions: &[]string{"noatime"}, OnlyIfUnused: true})
 	wantClass(t, err, volume.ErrInUse)
 }

@@ -33,8 +33,9 @@ func (m *Manager) Rollback(ctx context.Context, request RollbackRequest) (Volume
 }
 
 // Move copies a volume that has no claims to another backend, and deletes the source
-// once the copy is verified and on record. Both plugins must be a [volume.Connector].
-// Its snapshots stay where they are. If Move is interrupted, nothing has changed.
+// once the copy is verified and on record. Each of the two plugins must be a
+// [volume.Connector]. Its snapshots stay where they are. If Move is interrupted,
+// nothing has changed.
 func (m *Manager) Move(ctx context.Context, request MoveRequest) (Volume, error) {
 	return m.change(ctx, "Move", request.Volume, "to "+cmp.Or(request.Class, request.Plugin), func(ctx context.Context) (ops.Result, error) {
 		return m.ops.Move(ctx, request.Volume, request.Class, request.Plugin)
@@ -86,9 +87,10 @@ func (m *Manager) Export(ctx context.Context, request ExportRequest) sparse.Imag
 }
 
 // CreateSnapshots takes a snapshot of each of several volumes at one instant, all or
-// none. Those that are mounted must be so on this node, and are frozen together. A raw
-// block volume cannot be, so one that is in use needs NoFreeze.
-func (m *Manager) CreateSnapshots(ctx context.Context, request CreateSnapshotsRequest) (result ListSnapshotsResult, err error) {
+// none. Those that are mounted are frozen together, so none may be mounted on
+// another node. A raw block volume cannot be frozen, so one that is in use needs
+// NoFreeze.
+func (m *Manager) CreateSnapshots(ctx context.Context, request CreateSnapshotsRequest) (result CreateSnapshotsResult, err error) {
 	done := m.observe.Begin(volume.EventOperation, "CreateSnapshots", "", "")
 	for _, name := range request.Volumes {
 		if err := volume.CheckName("volume", name); err != nil {
@@ -108,14 +110,16 @@ func (m *Manager) CreateSnapshots(ctx context.Context, request CreateSnapshotsRe
 // RenameRequest is the argument of [Manager.Rename].
 type RenameRequest struct {
 	Volume string `json:"volume"`
-	Name   string `json:"name"`
+	// Name is what the volume will be called.
+	Name string `json:"name"`
 }
 
 // UndeleteRequest is the argument of [Manager.Undelete].
 type UndeleteRequest struct {
-	// Volume is the name that it had, for the one deleted last, or the one that it is kept under.
+	// Volume is the name that the volume is kept under. It may also be the name that it
+	// had, which selects the last one deleted under that name.
 	Volume string `json:"volume"`
-	// Name defaults to the one that it had.
+	// Name is what the volume will be called. It defaults to the name that it had.
 	Name string `json:"name,omitempty"`
 }
 
@@ -148,4 +152,10 @@ type CreateSnapshotsRequest struct {
 	// Parameters and NoFreeze are as in [CreateSnapshotRequest].
 	Parameters map[string]string `json:"parameters,omitempty"`
 	NoFreeze   bool              `json:"no_freeze,omitempty"`
+}
+
+// CreateSnapshotsResult is the result of [Manager.CreateSnapshots].
+type CreateSnapshotsResult struct {
+	// Snapshots has one for each volume.
+	Snapshots []Snapshot `json:"snapshots"`
 }

@@ -57,7 +57,7 @@ func (m *Manager) checkClaim(ctx context.Context, request SetUpRequest) (asked l
 		return asked, volume.Errorf(volume.ErrInvalid, "an inline volume takes its name from the claim, and cannot be owned, scratch or a dry run")
 	case inline != nil && inline.Policy != Policy{Failover: inline.Failover}:
 		return asked, volume.Errorf(volume.ErrInvalid, "an inline volume's record goes with its last claim, so it takes no policy but failover: import it instead")
-	case scratch != nil && (scratch.Adopt || scratch.CheckBackend || scratch.From != nil || scratch.Policy != Policy{} || scratch.Name != "" && scratch.Name != request.Volume):
+	case scratch != nil && (scratch.Adopt || scratch.CheckBackend || scratch.FromImage != nil || scratch.Policy != Policy{} || scratch.Name != "" && scratch.Name != request.Volume):
 		return asked, volume.Errorf(volume.ErrInvalid, "a scratch volume takes its name from the claim, and has no policy, no image and no adoption")
 	case inline != nil:
 		err = backend.Normalize(new(inline.toOps(true).Request))

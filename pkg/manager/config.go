@@ -21,7 +21,8 @@ type Config struct {
 	// had, and for a new root to the host name.
 	Node    string
 	Plugins []volume.Plugin
-	// Layers are those that a volume's [volume.Spec.Layer] may name.
+	// Layers are what a volume may have between its device and its filesystem, such as
+	// encryption. [volume.Spec.Layer] selects one by name.
 	Layers  []volume.Layer
 	Classes map[string]Class
 	// DefaultClass serves a request that names neither class nor plugin.
@@ -64,7 +65,8 @@ type Options struct {
 	SubPath string        `json:"sub_path,omitempty"`
 	Owner   *volume.Owner `json:"owner,omitempty"`
 	Mode    *uint32       `json:"mode,omitempty"`
-	// Labels are your own text, to find the volume by. They merge by name.
+	// Labels are your own text, to find the volume by. They merge with the class's by
+	// key.
 	Labels map[string]string `json:"labels,omitempty"`
 	Policy
 	// Adopt lets a request with [ProvisionRequest.CheckBackend] import an
@@ -76,7 +78,7 @@ type Options struct {
 type Policy struct {
 	// Protect refuses Delete, Forget, Wipe and Rollback.
 	Protect bool `json:"protect,omitempty"`
-	// Retain keeps the volume from a Delete with [DeleteRequest.Reclaim].
+	// Retain makes a Delete with [DeleteRequest.Reclaim] succeed and leave the volume.
 	Retain bool `json:"retain,omitempty"`
 	// KeepDeleted makes Delete only free the name, and destroy the volume after this time.
 	KeepDeleted time.Duration `json:"keep_deleted,omitempty"`

@@ -8,8 +8,9 @@ import (
 	"github.com/berth-volumes/berth/pkg/manager/internal/store"
 )
 
-// WithCaller returns a context whose calls are put down, in [Manager.Events], to a
-// front door and to whoever is behind it.
+// WithCaller returns a context that says who is asking, for [Manager.Events]. Door
+// is the way that the calls came in, such as "docker" or your program's name, and
+// caller is the user or the client behind it.
 func WithCaller(ctx context.Context, door, caller string) context.Context {
 	return store.WithCaller(ctx, door, caller)
 }
@@ -33,11 +34,14 @@ type EventsRequest struct {
 	Follow bool `json:"follow,omitempty"`
 }
 
-// Event is something that was done, or tried. It holds no secret.
+// Event is one entry of a node's history: something that was done, or tried. It
+// holds no secret. For metrics and traces, see [Config.Observe].
 type Event struct {
 	Time   time.Time `json:"time"`
 	Volume string    `json:"volume,omitempty"`
-	// Action is the name of a call, such as "SetUp", or else "Purge", "Fence" or "Lost".
+	// Action is the name of a call, such as "SetUp". It may also be "Purge" (a deleted
+	// volume's time was up), "Fence" (this node cut another off) or "Lost" (another node
+	// took the volume).
 	Action string `json:"action"`
 	Detail string `json:"detail,omitempty"`
 	// Door and Caller come from [WithCaller]. The door of scheduled work is "timer".

@@ -12,7 +12,7 @@ type fakeLayer struct{ *fake }
 
 // fakeHeader is a value: its keys are replaced, and never changed.
 type fakeHeader struct {
-	state volume.Header
+	state volume.HeaderState
 	keys  []string
 }
 
@@ -55,7 +55,7 @@ func (l fakeLayer) CheckSecret(ctx context.Context, r volume.LayerRequest) error
 	return l.on(ctx, "CheckSecret", r, func(disk *fakeDisk, _ *presence) error { return disk.header.check(r.Volume.Layer.Secret) })
 }
 
-func (l fakeLayer) Probe(ctx context.Context, r volume.LayerRequest) (state volume.Header, err error) {
+func (l fakeLayer) Probe(ctx context.Context, r volume.LayerRequest) (state volume.HeaderState, err error) {
 	err = l.on(ctx, "ProbeLayer", r, func(disk *fakeDisk, _ *presence) error {
 		state = disk.header.state
 		return nil
@@ -65,7 +65,7 @@ func (l fakeLayer) Probe(ctx context.Context, r volume.LayerRequest) (state volu
 
 // Format takes two steps, so that a fault can leave it unfinished.
 func (l fakeLayer) Format(ctx context.Context, r volume.LayerRequest) (err error) {
-	for _, state := range []volume.Header{volume.HeaderUnfinished, volume.HeaderPresent} {
+	for _, state := range []volume.HeaderState{volume.HeaderUnfinished, volume.HeaderPresent} {
 		err = l.on(ctx, "FormatLayer", r, func(disk *fakeDisk, at *presence) error {
 			if disk.content != "" || disk.header.state == volume.HeaderPresent {
 				return l.w.violate("%s: a header was written over data", r.Volume.Name)
@@ -107,8 +107,8 @@ func (l fakeLayer) Close(ctx context.Context, r volume.LayerRequest) error {
 func (l fakeLayer) AddKey(ctx context.Context, r volume.RekeyRequest) error {
 	return l.on(ctx, "AddKey", r.LayerRequest, func(disk *fakeDisk, _ *presence) error {
 		err := disk.header.check(r.Volume.Layer.Secret)
-		if err == nil && !slices.Contains(disk.header.keys, r.Other) {
-			disk.header.keys = append(slices.Clone(disk.header.keys), r.Other)
+		if err == nil && !slices.Contains(disk.header.keys, r.OtherSecret) {
+			disk.header.keys = append(slices.Clone(disk.header.keys), r.OtherSecret)
 		}
 		return err
 	})
@@ -116,7 +116,7 @@ func (l fakeLayer) AddKey(ctx context.Context, r volume.RekeyRequest) error {
 
 func (l fakeLayer) RemoveKey(ctx context.Context, r volume.RekeyRequest) error {
 	return l.on(ctx, "RemoveKey", r.LayerRequest, func(disk *fakeDisk, _ *presence) error {
-		if disk.header.keys = slices.DeleteFunc(slices.Clone(disk.header.keys), func(key string) bool { return key == r.Other }); disk.header.check(r.Volume.Layer.Secret) != nil {
+		if disk.header.keys = slices.DeleteFunc(slices.Clone(disk.header.keys), func(key string) bool { return key == r.OtherSecret }); disk.header.check(r.Volume.Layer.Secret) != nil {
 			return l.w.violate("%s: its only key was removed", r.Volume.Name)
 		}
 		return nil

@@ -93,9 +93,10 @@ type ListNodesResult struct {
 type Node struct {
 	Name  string    `json:"name"`
 	State NodeState `json:"state"`
-	// Since is when a silent node was first missed, if another's agent was there to see it.
+	// Since is when a silent node was first missed. It is zero if no other node's agent
+	// was running to notice.
 	Since time.Time `json:"since,omitzero"`
-	// Volumes names those that it holds.
+	// Volumes names the volumes that the node holds.
 	Volumes []string `json:"volumes,omitempty"`
 }
 
@@ -105,9 +106,9 @@ type NodeState string
 // The states of a node.
 const (
 	NodeAlive NodeState = "alive"
-	// NodeDrained has taken no volume since it was drained.
+	// NodeDrained was drained, and has taken no volume since.
 	NodeDrained NodeState = "drained"
-	// NodeSilent has had an agent, which no longer reaches the cluster.
+	// NodeSilent has run an agent ([Manager.Run]) that no longer reaches the cluster.
 	NodeSilent NodeState = "silent"
 	// NodeNoAgent runs commands only, so nothing tells whether it is up.
 	NodeNoAgent NodeState = "no-agent"

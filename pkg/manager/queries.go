@@ -28,7 +28,8 @@ type ListRequest struct {
 	Deleted bool `json:"deleted,omitempty"`
 	// Stats is as [GetRequest.Stats].
 	Stats bool `json:"stats,omitempty"`
-	// Local leaves a cluster unasked, and so reports only the volumes on this node.
+	// Local answers without asking the cluster, so a node that has one reports only the
+	// volumes that are on this node.
 	Local bool `json:"local,omitempty"`
 }
 
@@ -38,23 +39,29 @@ type ListResult struct {
 	Volumes []Volume `json:"volumes"`
 }
 
-// WatchRequest is the argument of [Manager.Watch]. Each field that is set narrows
-// what is watched.
+// WatchRequest is the argument of [Manager.Watch].
 type WatchRequest struct {
+	// Volume and Labels, where set, narrow what is watched.
 	Volume string            `json:"volume,omitempty"`
 	Labels map[string]string `json:"labels,omitempty"`
+	// Bookmark asks to be told where the present state ends. See [Change.Bookmark].
+	Bookmark bool `json:"bookmark,omitempty"`
 }
 
 // Change is what [Manager.Watch] yields. Watchers share its maps and slices, so
 // they must not be written to.
 type Change struct {
 	// Volume has Stats once this node has asked its mount.
-	Volume Volume `json:"volume"`
+	Volume Volume `json:"volume,omitzero"`
 	// Removed says that the volume is gone, or no longer has the labels. Volume is as it last was.
 	Removed bool `json:"removed,omitempty"`
 	// Missed says that the reader was too slow for some changes, and that this one
 	// brings it up to date.
 	Missed bool `json:"missed,omitempty"`
+	// Bookmark says that every volume has now been yielded, so one that was not does
+	// not exist. It comes once, on request, with no other field set. If the cluster
+	// is out of reach, this node's volumes come first and the bookmark waits.
+	Bookmark bool `json:"bookmark,omitempty"`
 }
 
 // ListClaimsRequest is the argument of [Manager.ListClaims]. Each field that
@@ -137,7 +144,7 @@ type ClassCapacity struct {
 type ListPluginsRequest struct {
 	// Plugin, if set, selects that plugin.
 	Plugin string `json:"plugin,omitempty"`
-	// NoHealth leaves the backends and the cluster unasked.
+	// NoHealth skips the health checks, which ask each backend and the cluster.
 	NoHealth bool `json:"no_health,omitempty"`
 }
 
@@ -153,12 +160,12 @@ type ListPluginsResult struct {
 // HealthRequest is the argument of [Manager.Health].
 type HealthRequest struct{}
 
-// Health is the result of [Manager.Health]. It is zero if all is well.
-type Health struct {
-	// State says what is wrong with the state file, and Catalog with the cluster.
-	State   string `json:"state,omitempty"`
-	Catalog string `json:"catalog,omitempty"`
-	// Remedies are those that the two name.
+// HealthResult is the result of [Manager.Health]. It is zero if all is well.
+type HealthResult struct {
+	// StateError says what is wrong with the state file, and CatalogError with the cluster.
+	StateError   string `json:"state_error,omitempty"`
+	CatalogError string `json:"catalog_error,omitempty"`
+	// Remedies are the ways out that those errors name.
 	Remedies []volume.Remedy `json:"remedies,omitempty"`
 }
 

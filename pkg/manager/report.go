@@ -113,7 +113,7 @@ func (m *Manager) ListPlugins(ctx context.Context, request ListPluginsRequest) (
 }
 
 // Health reports whether the manager can store what it does. It asks no backend.
-func (m *Manager) Health(ctx context.Context, _ HealthRequest) (health Health, err error) {
+func (m *Manager) Health(ctx context.Context, _ HealthRequest) (health HealthResult, err error) {
 	if m.ladder.Workers.Closing.Err() != nil {
 		return health, ladder.ErrClosed
 	}
@@ -123,10 +123,10 @@ func (m *Manager) Health(ctx context.Context, _ HealthRequest) (health Health, e
 		_, catalogErr = backend.Query(ctx, m.ladder.Workers, "catalog", func(ctx context.Context) (struct{}, error) { return struct{}{}, m.store.Cluster.Check(ctx) })
 	}
 	if health.Remedies = volume.Remedies(errors.Join(stateErr, catalogErr)); stateErr != nil {
-		health.State = stateErr.Error()
+		health.StateError = stateErr.Error()
 	}
 	if catalogErr != nil {
-		health.Catalog = catalogErr.Error()
+		health.CatalogError = catalogErr.Error()
 	}
 	return health, nil
 }

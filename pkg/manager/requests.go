@@ -19,9 +19,9 @@ type ProvisionRequest struct {
 	// FromSnapshot or Clone names a snapshot or a volume to copy.
 	FromSnapshot string `json:"from_snapshot,omitempty"`
 	Clone        string `json:"clone,omitempty"`
-	// From gives the volume its contents, as a raw disk image no larger than Size.
+	// FromImage gives the volume its contents, as a raw disk image no larger than Size.
 	// The name must then be free.
-	From sparse.Image `json:"-"`
+	FromImage sparse.Image `json:"-"`
 	// CheckBackend first searches the backend for an untracked volume of this
 	// name. One that is found is refused with the way to import it, or imported
 	// if [Options.Adopt] is set.
@@ -63,14 +63,16 @@ type UpdateRequest struct {
 	Mode         *uint32            `json:"mode,omitempty"`
 	// Labels are added to the volume's. One with an empty value is removed.
 	Labels map[string]string `json:"labels,omitempty"`
-	// Protect goes over Policy's.
+	// Policy replaces the whole policy. Protect changes that one setting, and wins if
+	// both are given.
 	Policy  *Policy `json:"policy,omitempty"`
 	Protect *bool   `json:"protect,omitempty"`
-	// Layer changes the secret of the volume's layer, which it must name, at once. That is
-	// done before the other changes. Snapshots keep the secret of their own time.
+	// Layer changes the secret that opens the volume's layer, and must have that layer's
+	// name. This takes effect at once, before the other changes. Snapshots keep the
+	// secret of their own time.
 	Layer volume.LayerSpec `json:"layer,omitzero"`
-	// IfUnused refuses to change a volume that is in use.
-	IfUnused bool `json:"if_unused,omitempty"`
+	// OnlyIfUnused refuses to change a volume that is in use.
+	OnlyIfUnused bool `json:"only_if_unused,omitempty"`
 }
 
 // CancelRequest is the argument of [Manager.Cancel].
@@ -131,7 +133,8 @@ type SyncResult struct {
 	// Made counts the claims that are new.
 	Made int `json:"made"`
 	ReleaseResult
-	// Failed has, by workload, those that lack a claim or are left with one that is not wanted.
+	// Failed names each workload that lacks a wanted claim, or still has an unwanted
+	// one.
 	Failed []Problem `json:"failed,omitempty"`
 }
 
@@ -172,7 +175,8 @@ type DeleteRequest struct {
 	// OnlyIfOurs refuses, in a cluster, a volume that this node neither made nor
 	// used last, with [volume.ErrConflict].
 	OnlyIfOurs bool `json:"only_if_ours,omitempty"`
-	// Reclaim says that an engine or an orchestrator asks, so [Policy.Retain] counts.
+	// Reclaim says that a container engine or an orchestrator is cleaning up, and no
+	// person asked. A volume with [Policy.Retain] is then left as it is.
 	Reclaim bool `json:"reclaim,omitempty"`
 }
 
@@ -184,7 +188,7 @@ type DeleteResult struct {
 	// or the request asked for that.
 	Kept   bool   `json:"kept,omitempty"`
 	Handle string `json:"handle,omitempty"`
-	// Retained says that the record stays too, by [Policy.Retain].
+	// Retained says that [Policy.Retain] kept both the volume and its record.
 	Retained bool `json:"retained,omitempty"`
 	// KeptUntil is when the volume will be destroyed, by [Policy.KeepDeleted].
 	KeptUntil time.Time `json:"kept_until,omitzero"`
@@ -208,9 +212,9 @@ type ForgetResult struct {
 	// Abandoned lists, for people, what Force left in place.
 	Abandoned []string `json:"abandoned,omitempty"`
 	// Import brings the volume back. It lacks the mount options, which may hold a
-	// password; HadMountOptions says that there were some.
-	Import          *ImportRequest `json:"import,omitempty"`
-	HadMountOptions bool           `json:"had_mount_options,omitempty"`
+	// password; MountOptionCount says how many there were.
+	Import           *ImportRequest `json:"import,omitempty"`
+	MountOptionCount int            `json:"mount_option_count,omitempty"`
 }
 
 // WipeRequest is the argument of [Manager.Wipe].
@@ -251,8 +255,8 @@ type DetachRequest struct {
 type CreateSnapshotRequest struct {
 	Volume string `json:"volume"`
 	Name   string `json:"name"`
-	// Parameters go to the plugin. Storing them raises the root, or the cluster,
-	// to stored format 2.
+	// Parameters go to the plugin. Once they are stored, the first release of Berth can
+	// no longer open the root or the cluster.
 	Parameters map[string]string `json:"parameters,omitempty"`
 	// NoFreeze only flushes the filesystem, for a backend that freezes it itself.
 	NoFreeze bool `json:"no_freeze,omitempty"`
@@ -297,7 +301,7 @@ type RebuildResult struct {
 	Claims    int    `json:"claims"`
 	// Warnings say, for people, what could not be rebuilt.
 	Warnings []string `json:"warnings,omitempty"`
-	// Remedies are those that the warnings name.
+	// Remedies are the ways out that the warnings name.
 	Remedies []volume.Remedy `json:"remedies,omitempty"`
 }
 

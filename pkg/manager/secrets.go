@@ -10,9 +10,10 @@ import (
 
 type secretKey struct{}
 
-// WithSecret returns a context whose calls use the secret for any reference that
-// [Config.Secrets] refuses with [volume.ErrInvalid], as it does one that it lacks.
-// The secret is never stored, so work that goes on in the background is without it.
+// WithSecret returns a context that carries a secret, for callers that send one with
+// each request, as those of a CSI driver do. It serves for any reference that
+// [Config.Secrets] refuses with [volume.ErrInvalid], such as an unknown one. The
+// secret is never stored, so work that goes on in the background is without it.
 func WithSecret(ctx context.Context, secret volume.Secret) context.Context {
 	return context.WithValue(ctx, secretKey{}, secret)
 }

@@ -71,7 +71,8 @@ type Volume struct {
 	// MountOptionCount stands in for the mount options, which may hold a password.
 	MountOptionCount int `json:"mount_option_count,omitempty"`
 	Policy
-	// DeletedName and KeptUntil are set in [StateDeleted].
+	// DeletedName and KeptUntil are set in [StateDeleted]: the name that the volume had,
+	// and when it will be destroyed.
 	DeletedName string    `json:"deleted_name,omitempty"`
 	KeptUntil   time.Time `json:"kept_until,omitzero"`
 	// Secrets holds references, not values.
@@ -96,17 +97,17 @@ type Volume struct {
 	LastError string `json:"last_error,omitempty"`
 	// Operations are the volume's unfinished ones, on any node.
 	Operations []Operation `json:"operations,omitempty"`
-	// Remedies are those that LastError and the operations' errors name.
+	// Remedies are the ways out that LastError and the operations' errors name.
 	Remedies []volume.Remedy `json:"remedies,omitempty"`
 
-	// Existed, Unchanged and Warnings speak of the call that returns the volume.
-	// Existed says that a Provision or an Import found it there, as it has been
-	// since Created, and Unchanged that an Expand or an Update had nothing to do.
+	// Existed, Unchanged and Warnings describe the call that returned the volume.
+	// Existed says that a Provision or an Import found it already there, and Unchanged
+	// that an Expand or an Update had nothing to do.
 	Existed   bool     `json:"existed,omitempty"`
 	Unchanged bool     `json:"unchanged,omitempty"`
 	Warnings  []string `json:"warnings,omitempty"`
 
-	// Stats and Holders are set only by Get, on request.
+	// Stats and Holders are set on request, by Get and List. Watch sets Stats too.
 	Stats   *volume.Stats   `json:"stats,omitempty"`
 	Holders []volume.Holder `json:"holders,omitempty"`
 }
@@ -116,9 +117,10 @@ type Operation struct {
 	Name string `json:"name"`
 	// Snapshot names the snapshot that it works on, if any.
 	Snapshot string `json:"snapshot,omitempty"`
-	// Error is its last failure.
-	Error string `json:"error,omitempty"`
-	// Stalled says that it goes on only if it is asked for again. See [Manager.Cancel].
+	// LastError is why its last attempt failed.
+	LastError string `json:"last_error,omitempty"`
+	// Stalled says that it is not retried by itself. Repeat the call that began it, or
+	// give it up with [Manager.Cancel].
 	Stalled bool `json:"stalled,omitempty"`
 }
 
@@ -128,7 +130,7 @@ type Hold struct {
 	// Epoch grows each time that any node takes the volume.
 	Epoch    uint64 `json:"epoch"`
 	ReadOnly bool   `json:"read_only,omitempty"`
-	// Silent says that the node is in [NodeSilent].
+	// Silent says that the node's state is [NodeSilent].
 	Silent bool `json:"silent,omitempty"`
 }
 
@@ -239,6 +241,7 @@ type Problem struct {
 	// Name is the volume's, the snapshot's, the plugin's or the workload's.
 	Name  string `json:"name"`
 	Error string `json:"error"`
-	// Err has the error's class and remedies. It does not travel as JSON.
+	// Err is the error itself, for [errors.Is] and [volume.Remedies]. Package client
+	// restores it too.
 	Err error `json:"-"`
 }

@@ -186,6 +186,40 @@ func TestWatchFollowsThisNodeAndOthers(t *testing.T) {
 	}
 }
 
+func TestWatchMarksTheEndOfThePresentState(t *testing.T) {
+	_, one, _ := startPair(t)
+	beforeBookmark := func(onEach func()) (names []string) {
+		for change, err := range one.Watch(t.Context(), WatchRequest{Bookmark: true}) {
+			if one.must(err); change.Bookmark {
+				break
+			} else if !slices.Contains(names, change.Volume.Name) {
+				names = append(names, change.Volume.Name)
+			}
+			onEach()
+		}
+		return names
+	}
+	if got := beforeBookmark(func() {}); len(got) > 0 {
+		t.Errorf("an empty node showed %q", got)
+	}
+
+	one.create("idle")
+	one.create("mounted")
+	one.mount("mounted", "w")
+	one.offline.Store(true)
+	var joined []string
+	got := beforeBookmark(func() {
+		one.offline.Store(false)
+		joined = beforeBookmark(func() {})
+	})
+	if !slices.Equal(got, []string{"mounted", "idle"}) {
+		t.Errorf("through an outage, the bookmark came after %q", got)
+	}
+	if !slices.Equal(joined, []string{"idle", "mounted"}) {
+		t.Errorf("a later watcher's bookmark came after %q", joined)
+	}
+}
+
 func TestLabelsSelectVolumesAndRaiseTheFormat(t *testing.T) {
 	n := startNode(t, newWorld(), "one", nil)
 	n.create("plain")

@@ -39,8 +39,8 @@ func (m *Manager) change(ctx context.Context, operation, name, detail string, wo
 // later; but a copy that the backend has accepted goes on after the caller has left.
 func (m *Manager) Provision(ctx context.Context, request ProvisionRequest) (Volume, error) {
 	return m.change(ctx, "Provision", request.Name, request.FromSnapshot+request.Clone, func(ctx context.Context) (ops.Result, error) {
-		if request.From != nil {
-			return m.ops.CreateFrom(ctx, request.Name, request.toOps(), request.From)
+		if request.FromImage != nil {
+			return m.ops.CreateFrom(ctx, request.Name, request.toOps(), request.FromImage)
 		}
 		return m.ops.Create(ctx, request.Name, request.toOps())
 	})
@@ -70,16 +70,16 @@ func (r *ImportRequest) toOps(inline bool) ops.ImportRequest {
 	}
 }
 
-// Update changes a volume's settings. Labels and the policy count at once. On a volume
-// that is in use the others count once its claims have been released, which a warning
-// says, and the access mode cannot be changed.
+// Update changes a volume's settings. Labels and the policy take effect at once. If
+// the volume is in use, the others take effect once its claims have been released,
+// which [Volume.Warnings] says, and the access mode cannot be changed.
 func (m *Manager) Update(ctx context.Context, request UpdateRequest) (Volume, error) {
 	return m.change(ctx, "Update", request.Volume, request.describe(), func(ctx context.Context) (ops.Result, error) {
-		rekeyed, err := m.ops.Rekey(ctx, request.Volume, request.Layer, request.IfUnused)
+		rekeyed, err := m.ops.Rekey(ctx, request.Volume, request.Layer, request.OnlyIfUnused)
 		if err != nil {
 			return rekeyed, err
 		}
-		result, err := m.ops.Update(ctx, request.Volume, request.IfUnused, func(s *ops.Settings) {
+		result, err := m.ops.Update(ctx, request.Volume, request.OnlyIfUnused, func(s *ops.Settings) {
 			s.Access, s.Owner, s.Mode = cmp.Or(request.Access, s.Access), cmp.Or(request.Owner, s.Owner), cmp.Or(request.Mode, s.Mode)
 			s.MountOptions, s.Secrets = *cmp.Or(request.MountOptions, (*[]string)(&s.MountOptions)), *cmp.Or(request.Secrets, &s.Secrets)
 			s.SubPath, s.Policy = *cmp.Or(request.SubPath, &s.SubPath), *cmp.Or((*record.Policy)(request.Policy), &s.Policy)
@@ -99,7 +99,7 @@ func (r UpdateRequest) describe() string {
 	var names []string
 	for field, value := range reflect.ValueOf(r).Fields() {
 		switch name, _, _ := strings.Cut(field.Tag.Get("json"), ","); {
-		case value.IsZero(), name == "volume", name == "if_unused":
+		case value.IsZero(), name == "volume", name == "only_if_unused":
 		case name == "protect":
 			names = append(names, fmt.Sprint("protect=", *r.Protect))
 		default:
@@ -169,7 +169,7 @@ func (m *Manager) Forget(ctx context.Context, request ForgetRequest) (ForgetResu
 	})
 	out := ForgetResult{Existed: result.Existed, Abandoned: result.Abandoned}
 	if v := result.Volume; v != nil && v.Handle != "" {
-		out.Handle, out.HadMountOptions = v.Handle, len(v.MountOptions) > 0
+		out.Handle, out.MountOptionCount = v.Handle, len(v.MountOptions)
 		out.Import = &ImportRequest{
 			Name: v.Name, Plugin: v.Plugin, Handle: v.Handle, Size: v.Size, Context: v.Context, Topology: v.Topology, Own: v.Owned, FormatIfBlank: v.Contents == record.Blank && (!v.Block || v.Layered()),
 			Options: Options{Spec: volume.Spec{Block: v.Block, FS: v.FS, Access: v.Access, Secrets: v.Secrets, Parameters: v.Parameters, MkfsOptions: v.MkfsOptions, Layer: v.Layer}, SubPath: v.Defaults.SubPath, Owner: v.Defaults.Owner, Mode: v.Defaults.Mode, Labels: v.Labels, Policy: Policy(v.Policy)},

@@ -24,7 +24,7 @@ import (
 // the other nodes of a cluster too, and asks this node's mounts for their health every
 // five seconds. A slow reader never delays the manager: see [Change.Missed].
 //
-// An error ends the sequence. The end of ctx is none.
+// An error ends the sequence. The end of ctx ends it with no error.
 func (m *Manager) Watch(ctx context.Context, request WatchRequest) iter.Seq2[Change, error] {
 	return func(yield func(Change, error) bool) {
 		if err := volume.CheckName("volume", request.Volume); request.Volume != "" && err != nil {
@@ -33,11 +33,18 @@ func (m *Manager) Watch(ctx context.Context, request WatchRequest) iter.Seq2[Cha
 		}
 		board, leave := m.watch.join()
 		defer leave()
-		shown := map[string]*Volume{}
+		shown, marked := map[string]*Volume{}, false
 		for update, err := range board.Follow(ctx) {
 			if err != nil {
 				yield(Change{}, err)
 				return
+			}
+			if update.Key == bookmarkKey {
+				if request.Bookmark && !marked && !yield(Change{Bookmark: true}, nil) {
+					return
+				}
+				marked = true
+				continue
 			}
 			v, was := update.Value, shown[update.Key]
 			if v != nil && v.DeletedName == "" && (request.Volume == "" || request.Volume == v.Name) && hasLabels(v.Labels, request.Labels) {
@@ -50,6 +57,10 @@ func (m *Manager) Watch(ctx context.Context, request WatchRequest) iter.Seq2[Cha
 		}
 	}
 }
+
+// bookmarkKey is on the board once all volumes are. It sorts after every volume's name,
+// so a reader that comes later also meets it last.
+const bookmarkKey = "\xff"
 
 // watchHub renders each change once, however many watch, and runs only while any does.
 type watchHub struct {
@@ -160,7 +171,7 @@ func (w *watchRun) refreshAll(ctx context.Context, local bool) error {
 		return err
 	}
 	for name := range w.board.Values() {
-		if all[name] == nil && !local {
+		if all[name] == nil && !local && name != bookmarkKey {
 			w.post(facts{name: name})
 		}
 	}
@@ -168,6 +179,9 @@ func (w *watchRun) refreshAll(ctx context.Context, local bool) error {
 		if !local || all[name].listed() {
 			w.post(*all[name])
 		}
+	}
+	if !local && w.board.Value(bookmarkKey) == nil {
+		w.board.Post(bookmarkKey, &Volume{})
 	}
 	return nil
 }

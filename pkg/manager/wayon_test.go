@@ -78,7 +78,7 @@ func TestAnImpossibleGrowthStallsAndCanBeCancelled(t *testing.T) {
 		t.Errorf("%q names no way on", err)
 	}
 	n.wantQuietRecovery(1)
-	if v := n.show("db"); !slices.Equal(v.Operations, []Operation{{Name: "expand", Error: "too large", Stalled: true}}) {
+	if v := n.show("db"); !slices.Equal(v.Operations, []Operation{{Name: "expand", LastError: "too large", Stalled: true}}) {
 		t.Errorf("shown as %+v", v)
 	}
 	n.mount("db", "w")
@@ -419,17 +419,17 @@ func TestHealthNoticesTheStateFileAndTheCluster(t *testing.T) {
 	_, one, _ := startPair(t)
 	one.create("db")
 	one.mount("db", "w")
-	health := func() Health {
+	health := func() HealthResult {
 		h, err := one.Health(t.Context(), HealthRequest{})
 		one.must(err)
 		return h
 	}
-	if h := health(); h.State+h.Catalog != "" {
+	if h := health(); h.StateError+h.CatalogError != "" {
 		t.Errorf("got %+v", h)
 	}
 	one.offline.Store(true)
 	one.must(os.Remove(one.store.Root.StateFile()))
-	if h := health(); h.State == "" || h.Catalog == "" {
+	if h := health(); h.StateError == "" || h.CatalogError == "" {
 		t.Errorf("got %+v", h)
 	}
 	if listed, err := one.List(t.Context(), ListRequest{Local: true}); err != nil || len(listed.Volumes) != 1 || listed.Volumes[0].State != StateInUse {

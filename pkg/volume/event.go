@@ -61,8 +61,9 @@ func WithWarnings(ctx context.Context, report func(text string)) context.Context
 	return context.WithValue(ctx, warningKey{}, report)
 }
 
-// Warn tells whoever waits on ctx that the call does less than they may expect,
-// although it succeeds. The text holds no secret.
+// Warn reports that a call does less than its caller may expect, although it
+// succeeds. It does nothing unless ctx comes from [WithWarnings]. The text holds no
+// secret.
 func Warn(ctx context.Context, text string) {
 	if report, ok := ctx.Value(warningKey{}).(func(string)); ok {
 		report(text)

@@ -6,10 +6,11 @@ import "context"
 // lies, or which a raw block volume hands out. It works over any plugin that is a
 // Connector and a [Formatter], and it may be a [Rekeyer] and a [NodeChecker].
 //
-// A layer keeps a header at the start of the device below. Snapshots, clones and
-// copies carry that along, and Wipe erases it, all without the layer. Every
-// method may be repeated, and may follow a crash in any other. A secret that is
-// missing or wrong gets [ErrInvalid], and changes nothing.
+// The Connector's device is called the one below, and the layer's the one above. A
+// layer keeps a header at the start of the device below. Snapshots, clones and
+// copies carry that along, and Wipe erases it, all without the layer. Every method
+// may be repeated, and may follow a crash in any other. A secret that is missing or
+// wrong gets [ErrInvalid], and changes nothing.
 type Layer interface {
 	// Info answers from memory, and always the same.
 	Info() LayerInfo
@@ -18,17 +19,18 @@ type Layer interface {
 	CheckSecret(context.Context, LayerRequest) error
 	// Probe says how much of a header the device has. It needs no secret, and
 	// writes nothing.
-	Probe(context.Context, LayerRequest) (Header, error)
+	Probe(context.Context, LayerRequest) (HeaderState, error)
 	// Format writes a new header over whatever is there, and returns once the
 	// device above durably reads as blank to [Formatter.Probe]. If it is cut short,
 	// it leaves the device as it was, or with [HeaderUnfinished]. The manager calls
 	// it only for a device that is blank, or in that state.
 	Format(context.Context, LayerRequest) error
-	// Open returns the device above, making it if there is none. Only that needs
+	// Open returns the device above, making it if there is none. Only making it needs
 	// the secret. A header that is absent or damaged gets [ErrNeedsRepair]. A device
-	// above that lies on an earlier one is replaced, or gets [ErrInUse].
+	// above that still lies on an earlier device below is replaced, or gets [ErrInUse]
+	// if it is open.
 	Open(context.Context, LayerRequest) (Device, error)
-	// Grow returns the size of the open device above, once that fills the one below.
+	// Grow makes the open device above fill the one below, and returns its size.
 	Grow(context.Context, LayerRequest) (int64, error)
 	// Close removes the device above, complete or not. It needs no secret, and
 	// works with a device below that is zero or dead. While anything has the
@@ -68,12 +70,12 @@ type LayerRequest struct {
 	Secrets SecretResolver
 }
 
-// Header is what [Layer.Probe] finds.
-type Header int
+// HeaderState says how much of a layer's header [Layer.Probe] has found.
+type HeaderState int
 
 // The states of a header.
 const (
-	HeaderAbsent Header = iota
+	HeaderAbsent HeaderState = iota
 	// HeaderUnfinished says that a Format began, and that nothing has been stored since.
 	HeaderUnfinished
 	HeaderPresent
@@ -92,6 +94,6 @@ type Rekeyer interface {
 // RekeyRequest is the argument of the methods of a [Rekeyer].
 type RekeyRequest struct {
 	LayerRequest
-	// Other is the reference of the other secret.
-	Other string
+	// OtherSecret is the reference of the secret to add or remove.
+	OtherSecret string
 }

@@ -54,9 +54,9 @@ type GlobalMount struct {
 	// Number and Inode are the st_dev and st_ino of the mount's root.
 	Number uint64 `json:"number,omitempty"`
 	Inode  uint64 `json:"inode,omitempty"`
-	// Root is the directory that the mount shows of a filesystem that may hold
-	// more than this volume, and Super is that filesystem's number in the mount
-	// table. They identify the volume's other mounts once this one has gone.
+	// Root and Super are set where the filesystem may hold more than this volume. They
+	// are the root and the device number that /proc/self/mountinfo gives for the mount,
+	// and identify the volume's other mounts once this one has gone.
 	Root  string `json:"root,omitempty"`
 	Super uint64 `json:"super,omitempty"`
 	// Device is the device behind the mount, where it is known.
@@ -125,7 +125,8 @@ type Mount struct {
 	// Path is a directory, or a device node for a raw block volume.
 	Path     string `json:"path"`
 	ReadOnly bool   `json:"read_only,omitempty"`
-	// Warning is set by the manager, to what was passed to [Warn] on the way.
+	// Warning joins what was passed to [Warn] while the claim was set up. The manager
+	// sets it, and a plugin leaves it empty.
 	Warning string `json:"warning,omitempty"`
 }
 

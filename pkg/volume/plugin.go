@@ -50,8 +50,9 @@ type Info struct {
 	Parameters []string
 	// AnyParameter passes unlisted parameters on as they are.
 	AnyParameter bool
-	// SnapshotParameters says that CreateSnapshot takes parameters.
-	SnapshotParameters bool
+	// AnySnapshotParameter passes a snapshot's parameters on as they are. Without it,
+	// the manager refuses them.
+	AnySnapshotParameter bool
 	// Local says that only the node that made a volume can reach it.
 	Local bool
 	// Ephemeral says that a volume's contents last only while it is mounted.

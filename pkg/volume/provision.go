@@ -80,16 +80,16 @@ type ValidateRequest struct {
 	// Volume has at least a Spec and a Handle as the user gave it. Context and
 	// Topology are set if the user gave them.
 	Volume Volume
-	// Unconfirmed accepts a volume that exists although the backend does not
-	// confirm that it can be used as its Spec says.
+	// Unconfirmed accepts a volume that exists although the backend does not confirm
+	// that it can be used as its Spec says. An import with NoValidate sets it.
 	Unconfirmed bool
 }
 
 // Lister lists what the backend holds, whoever made it.
 type Lister interface {
-	// List returns one page, and the pages together have every volume. Pages may
-	// repeat entries. [ErrConflict] says that
-	// the page token has expired, and the manager starts again.
+	// List returns one page, and the pages together have every volume. Pages may repeat
+	// entries. [ErrConflict] says that the page token has expired, and the manager
+	// starts again.
 	List(context.Context, ListRequest) (ListResult, error)
 }
 

@@ -6,9 +6,9 @@ import (
 	"strings"
 )
 
-// Remedy is the way out of an error, as data. Given to [Errorf] as an argument,
-// it reads as a plain instruction, such as `repair volume "db"`, which a front
-// door can put in its own words with [Reword].
+// Remedy is the way out of an error, as data. Given to [Errorf] as an argument, it
+// reads as a plain instruction, such as `repair volume "db"`. A program finds it
+// with [Remedies], and can put it in its own words with [Reword].
 type Remedy struct {
 	Action Action `json:"action"`
 	// The other fields are set where the action needs them.
@@ -22,8 +22,9 @@ type Remedy struct {
 // Action is what a [Remedy] asks for. More actions may be added.
 type Action string
 
-// The actions on one volume. Detach needs a node, Import a plugin and a handle,
-// and Restore a snapshot.
+// The actions on one volume. The remedy of DoDetach also has a Node, that of
+// DoImport a Plugin and a Handle, and that of DoRestore a Snapshot to make the
+// volume from.
 const (
 	DoCancel    Action = "cancel"
 	DoDelete    Action = "delete"
@@ -39,7 +40,8 @@ const (
 	DoWipe      Action = "wipe"
 )
 
-// The actions on a whole node. DetachAll needs the node.
+// The actions on a whole node. The remedy of DoDetachAll has a Node, and the others
+// mean this one.
 const (
 	DoDetachAll     Action = "detach-all"
 	DoDiscover      Action = "discover"
@@ -125,7 +127,8 @@ func Remedies(err error) (found []Remedy) {
 	return found
 }
 
-// Reword returns an error's text with each of its remedies in the given words.
+// Reword returns text, which is an error's message, with the instruction of each
+// remedy replaced by what words returns for it.
 func Reword(text string, remedies []Remedy, words func(Remedy) string) string {
 	var pairs []string
 	for _, remedy := range remedies {

@@ -22,7 +22,7 @@ type CreateSnapshotRequest struct {
 	// Device is set if the volume is connected on this node.
 	Device Device
 	// Parameters are the same in every repeat. They are empty unless the plugin
-	// has [Info.SnapshotParameters].
+	// has [Info.AnySnapshotParameter].
 	Parameters map[string]string
 }
 

@@ -62,7 +62,8 @@ type HoldersRequest struct {
 	Device Device
 	// Global is the last global mount, which may have been unmounted since.
 	Global GlobalMount
-	// Writers leaves out those that reach the filesystem through a read-only mount.
+	// Writers leaves out the holders that reach the filesystem through a read-only
+	// mount.
 	Writers bool
 }
 

@@ -32,7 +32,9 @@ type Volume struct {
 	Tags Tags `json:"tags,omitzero"`
 }
 
-// Spec says how a volume is used. It is fixed when the volume is made or imported.
+// Spec says how a volume is used. Access, MountOptions, Secrets and the layer's
+// secret can be updated later. The rest is fixed when the volume is made or
+// imported.
 type Spec struct {
 	// Block makes it a raw block volume, which is never formatted.
 	Block bool `json:"block,omitempty"`
@@ -45,8 +47,9 @@ type Spec struct {
 	// Parameters are the plugin's, with names spelled as in [Info.Parameters].
 	Parameters map[string]string `json:"parameters,omitempty"`
 	Secrets    SecretRefs        `json:"secrets,omitzero"`
-	// Layer stands between the plugin's device and the filesystem. A [Formatter],
-	// a [Repairer], a [DeviceMounter] and a [NodeExpander] are then also given its device.
+	// Layer, if set, stands between the plugin's device and the filesystem. The requests
+	// of a [Formatter], a [Repairer], a [DeviceMounter] and a [NodeExpander] may then
+	// have the layer's device in place of the plugin's own.
 	Layer LayerSpec `json:"layer,omitzero"`
 }
 

@@ -121,11 +121,11 @@ func (p *Plugin) Info(ctx context.Context) (volume.Info, error) {
 			volume.SingleNodeWriter, volume.SingleNodeSingleWriter, volume.SingleNodeReaderOnly,
 			volume.MultiNodeReaderOnly, volume.MultiNodeSingleWriter, volume.MultiNodeMultiWriter,
 		},
-		AnyParameter:       true,
-		SnapshotParameters: true,
-		NodeID:             node.nodeID,
-		Topology:           node.topology,
-		MaxVolumes:         node.maxVolumes,
+		AnyParameter:         true,
+		AnySnapshotParameter: true,
+		NodeID:               node.nodeID,
+		Topology:             node.topology,
+		MaxVolumes:           node.maxVolumes,
 	}, nil
 }
 

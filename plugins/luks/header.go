@@ -65,7 +65,7 @@ func (d *device) flush() error {
 }
 
 // probe also returns the start of the device, which has the header's settings.
-func (d *device) probe() (volume.Header, []byte, error) {
+func (d *device) probe() (volume.HeaderState, []byte, error) {
 	start, startErr := d.read(0, 2*headerSize)
 	mark, err := d.read(dataOffset, block)
 	switch err = cmp.Or(startErr, err); {
@@ -95,7 +95,7 @@ func (d *device) checkHeader(name string) error {
 }
 
 // Probe implements [volume.Layer].
-func (*Layer) Probe(ctx context.Context, req volume.LayerRequest) (volume.Header, error) {
+func (*Layer) Probe(ctx context.Context, req volume.LayerRequest) (volume.HeaderState, error) {
 	d, err := openDevice(ctx, req.Device, os.O_RDONLY)
 	if err != nil {
 		return volume.HeaderAbsent, err

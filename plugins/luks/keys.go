@@ -129,7 +129,7 @@ func (l *Layer) AddKey(ctx context.Context, req volume.RekeyRequest) error {
 	if err != nil {
 		return err
 	}
-	other, err := resolve(ctx, req.Secrets, req.Other)
+	other, err := resolve(ctx, req.Secrets, req.OtherSecret)
 	if err != nil {
 		return err
 	}
@@ -152,7 +152,7 @@ func (l *Layer) AddKey(ctx context.Context, req volume.RekeyRequest) error {
 // RemoveKey implements [volume.Rekeyer]. It removes a slot only once it has seen
 // the volume's own key open another, and leaves the slots of all other keys.
 func (*Layer) RemoveKey(ctx context.Context, req volume.RekeyRequest) error {
-	other, err := resolve(ctx, req.Secrets, req.Other)
+	other, err := resolve(ctx, req.Secrets, req.OtherSecret)
 	if err != nil {
 		return err
 	}

@@ -54,8 +54,8 @@ func (c Config) derivation() ([]string, error) {
 	return []string{"--pbkdf", "pbkdf2", "--pbkdf-force-iterations", strconv.FormatUint(uint64(c.PBKDF2Iterations), 10)}, nil
 }
 
-// CheckNode implements [volume.NodeChecker]. What is lacking is only a warning,
-// as volumes that are not encrypted work without.
+// CheckNode implements [volume.NodeChecker]. Whatever the node lacks is only a
+// warning, since only encrypted volumes need it.
 func (l *Layer) CheckNode(context.Context, volume.CheckNodeRequest) (volume.CheckNodeResult, error) {
 	check := func(name, detail string, err error) volume.Check {
 		if err != nil {

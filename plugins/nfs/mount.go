@@ -68,7 +68,8 @@ func (p *Plugin) probe(ctx context.Context, path string) error {
 	}
 }
 
-// SetUp implements [volume.Mounter]. It refuses a claim that would hang at once.
+// SetUp implements [volume.Mounter]. If the server does not answer, it fails rather
+// than hand out a mount that would hang.
 func (p *Plugin) SetUp(ctx context.Context, req volume.SetUpRequest) (volume.Mount, error) {
 	if err := p.probe(ctx, req.Global.Path); err != nil {
 		return volume.Mount{}, err

@@ -142,7 +142,7 @@ func TestAnExportIsOfOneInstantAndComesBack(t *testing.T) {
 	for data, file := range map[string]*os.File{
 		"db": idle, "not synced": export(t, n, manager.ExportRequest{Volume: "db"}), "in the snapshot": export(t, n, manager.ExportRequest{Volume: "db", Snapshot: "s"}),
 	} {
-		request := manager.ProvisionRequest{Name: "back", Size: 4 * loopnode.Size, From: sparse.ReadFile(file)}
+		request := manager.ProvisionRequest{Name: "back", Size: 4 * loopnode.Size, FromImage: sparse.ReadFile(file)}
 		check(t, failure(n.Provision(n.Ctx, request)))
 		wantClass(t, failure(n.Provision(n.Ctx, request)), volume.ErrConflict, "taken")
 		path := n.Mount("back", "w")
@@ -155,7 +155,7 @@ func TestAnExportIsOfOneInstantAndComesBack(t *testing.T) {
 	for size, words := range map[int64]string{2 * loopnode.Size: "larger", loopnode.Size / 2: "cut short", 1000: "cut short"} {
 		file := export(t, n, manager.ExportRequest{Volume: "db"})
 		check(t, file.Truncate(size))
-		wantClass(t, failure(n.Provision(n.Ctx, manager.ProvisionRequest{Name: "bad", Size: loopnode.Size, From: sparse.ReadFile(file)})), volume.ErrInvalid, words)
+		wantClass(t, failure(n.Provision(n.Ctx, manager.ProvisionRequest{Name: "bad", Size: loopnode.Size, FromImage: sparse.ReadFile(file)})), volume.ErrInvalid, words)
 	}
 	wantOnly(t, n, "db")
 }
@@ -164,7 +164,7 @@ func TestAnImageThatIsNotRawIsNamed(t *testing.T) {
 	n, _ := newNode(t)
 	data := append([]byte("QFI\xfb"), make([]byte, 508)...) // as a qcow2 file begins
 	image := sparse.Read(bytes.NewReader(data), 512, []sparse.Extent{{Length: 512}})
-	v, err := n.Provision(n.Ctx, manager.ProvisionRequest{Name: "db", Size: loopnode.Size, From: image})
+	v, err := n.Provision(n.Ctx, manager.ProvisionRequest{Name: "db", Size: loopnode.Size, FromImage: image})
 	if check(t, err); len(v.Warnings) != 1 || !strings.Contains(v.Warnings[0], "made raw") {
 		t.Errorf("the warnings are %q", v.Warnings)
 	}

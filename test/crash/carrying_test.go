@@ -55,7 +55,7 @@ var carrying = map[string]operation{
 			if failure(m.Get(ctx, manager.GetRequest{Volume: "copy"})) == nil {
 				return nil
 			}
-			return failure(m.Provision(ctx, manager.ProvisionRequest{Name: "copy", Size: loopnode.Size, From: m.Export(ctx, manager.ExportRequest{Volume: "db"})}))
+			return failure(m.Provision(ctx, manager.ProvisionRequest{Name: "copy", Size: loopnode.Size, FromImage: m.Export(ctx, manager.ExportRequest{Volume: "db"})}))
 		},
 		done: copied,
 	},

@@ -14,16 +14,17 @@ import (
 	"github.com/berth-volumes/berth/pkg/volume"
 )
 
-// Commit is the step that writes the manager's records. Every other step has the name
-// of a plugin's method, such as "Provision", "Connect", "MountDevice" or "SetUp", but
-// for "Copy", in which the manager carries a volume's bytes.
+// Commit names, for [Node.Inject], the step that writes the manager's records.
+// "Copy" is the step in which the manager copies a volume's bytes. Every other step
+// has the name of a plugin's method, such as "Provision", "Connect" or "SetUp".
 const Commit = store.CommitStep
 
 // ErrCrash, from a [Fault], acts as a kill of the agent: that manager takes no further
 // step, so it undoes and records nothing. Call [Node.Restart] or [Node.Reboot] next.
 var ErrCrash = errors.New("the manager has crashed")
 
-// Fault runs in place of a step, and may take it. Several may run at once.
+// Fault runs in place of a step. It may call take, which does the real step. It must
+// be safe for concurrent use.
 type Fault func(ctx context.Context, take func(context.Context) error) error
 
 // Fail returns err in place of the step.

@@ -178,7 +178,8 @@ func (n *Node) Restart() {
 	n.manager = m
 }
 
-// PowerOff is the first half of [Node.Reboot], and [Node.Restart] the second.
+// PowerOff stops the manager and takes away every mount, freeze and device. A
+// [Node.Restart] after it completes a reboot.
 func (n *Node) PowerOff() {
 	n.t.Helper()
 	n.Stop()

@@ -233,7 +233,7 @@ paths:
       parameters: [{$ref: '#/components/parameters/Timeout'}]
       requestBody: {content: {application/json: {schema: {$ref: '#/components/schemas/HealthRequest'}}}}
       responses:
-        '200': {description: Done., content: {application/json: {schema: {$ref: '#/components/schemas/Health'}}}}
+        '200': {description: Done., content: {application/json: {schema: {$ref: '#/components/schemas/HealthResult'}}}}
         default: {$ref: '#/components/responses/Failure'}
   /api/v1/Recover:
     post:
@@ -296,7 +296,7 @@ paths:
       parameters: [{$ref: '#/components/parameters/Timeout'}]
       requestBody: {content: {application/json: {schema: {$ref: '#/components/schemas/CreateSnapshotsRequest'}}}}
       responses:
-        '200': {description: Done., content: {application/json: {schema: {$ref: '#/components/schemas/ListSnapshotsResult'}}}}
+        '200': {description: Done., content: {application/json: {schema: {$ref: '#/components/schemas/CreateSnapshotsResult'}}}}
         default: {$ref: '#/components/responses/Failure'}
   /api/v1/ListNodes:
     post:
@@ -612,7 +612,7 @@ components:
         handle: {type: string, description: The backend's name for it.}
         abandoned: {type: array, items: {type: string}, description: What force left in place.}
         import: {$ref: '#/components/schemas/ImportRequest'}
-        had_mount_options: {type: boolean, description: 'It had some. They are left out of import, which brings it back.'}
+        mount_option_count: {type: integer, description: 'How many it had. They are left out of import, which brings it back.'}
     WipeRequest:
       type: object
       required: [volume]
@@ -652,7 +652,7 @@ components:
         labels: {type: object, additionalProperties: {type: string}, description: Added to the volume's. An empty value removes one.}
         policy: {$ref: '#/components/schemas/Policy'}
         protect: {type: boolean, description: Goes over the policy's.}
-        if_unused: {type: boolean, description: Refuse to change a volume that is in use.}
+        only_if_unused: {type: boolean, description: Refuse to change a volume that is in use.}
     CancelRequest:
       type: object
       required: [volume]
@@ -671,7 +671,7 @@ components:
       required: [name]
       properties:
         name: {type: string, example: expand}
-        error: {type: string, description: Its last failure.}
+        last_error: {type: string, description: Its last failure.}
         stalled: {type: boolean, description: It goes on only if it is asked for again.}
         snapshot: {type: string, description: The snapshot that it works on.}
     DetachRequest:
@@ -719,6 +719,11 @@ components:
       properties:
         volume: {type: string}
         plugin: {type: string}
+    CreateSnapshotsResult:
+      type: object
+      required: [snapshots]
+      properties:
+        snapshots: {type: array, items: {$ref: '#/components/schemas/Snapshot'}}
     ListSnapshotsResult:
       type: object
       required: [snapshots]
@@ -800,12 +805,12 @@ components:
         checks: {type: array, items: {$ref: '#/components/schemas/Check'}}
     HealthRequest:
       type: object
-    Health:
+    HealthResult:
       description: Empty if all is well.
       type: object
       properties:
-        state: {type: string, description: What is wrong with the state file.}
-        catalog: {type: string, description: What is wrong with the cluster's catalog.}
+        state_error: {type: string, description: What is wrong with the state file.}
+        catalog_error: {type: string, description: What is wrong with the cluster's catalog.}
         remedies: {type: array, items: {$ref: '#/components/schemas/Remedy'}, description: The ways out that the two name.}
     RecoverRequest:
       type: object
@@ -1013,13 +1018,14 @@ components:
       properties:
         volume: {type: string}
         labels: {type: object, additionalProperties: {type: string}}
+        bookmark: {type: boolean, description: Ask for a line that marks the end of the present state.}
     Change:
       type: object
-      required: [volume]
       properties:
         volume: {$ref: '#/components/schemas/Volume'}
         removed: {type: boolean, description: 'It is gone, or no longer has the labels.'}
         missed: {type: boolean, description: 'The reader was too slow for some changes, and this one brings it up to date.'}
+        bookmark: {type: boolean, description: 'Every volume has now been sent. It comes once, on request, with no other field.'}
     EventsRequest:
       type: object
       properties:

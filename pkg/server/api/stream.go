@@ -103,7 +103,7 @@ func provision(m *manager.Manager) http.HandlerFunc {
 			return
 		}
 		_ = control.SetReadDeadline(time.Time{})
-		request.From = wire.ReadImage(body)
+		request.FromImage = wire.ReadImage(body)
 		run(w, r.WithContext(ctx), func(ctx context.Context, w *response) { w.reply(m.Provision(ctx, request)) })
 	}
 }

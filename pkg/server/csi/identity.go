@@ -25,8 +25,8 @@ func (i identity) GetPluginInfo(context.Context, *pb.GetPluginInfoRequest) (*pb.
 // Probe asks no backend: one that is down must not stop the others' volumes.
 func (i identity) Probe(ctx context.Context, _ *pb.ProbeRequest) (*pb.ProbeResponse, error) {
 	health, err := i.m.Health(ctx, manager.HealthRequest{})
-	if health.State != "" {
-		err = status.Error(codes.FailedPrecondition, advice.Reword(health.State, health.Remedies...))
+	if health.StateError != "" {
+		err = status.Error(codes.FailedPrecondition, advice.Reword(health.StateError, health.Remedies...))
 	}
 	return &pb.ProbeResponse{Ready: wrapperspb.Bool(true)}, err
 }

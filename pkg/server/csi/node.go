@@ -53,7 +53,7 @@ func (n *node) admit(ctx context.Context, id string, u use) (manager.Volume, err
 	} else if err := u.check(v); err != nil || len(u.mountOptions) == 0 {
 		return v, err
 	}
-	_, err = n.m.Update(ctx, manager.UpdateRequest{Volume: v.Name, MountOptions: &u.mountOptions, IfUnused: true})
+	_, err = n.m.Update(ctx, manager.UpdateRequest{Volume: v.Name, MountOptions: &u.mountOptions, OnlyIfUnused: true})
 	if errors.Is(err, volume.ErrInUse) {
 		err = volume.Errorf(err, "the mount flags differ from those that it is mounted with: %w", err)
 	}

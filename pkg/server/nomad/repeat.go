@@ -48,7 +48,7 @@ func (s *server) registerOrAmend(ctx context.Context, spec volumeSpec, request m
 }
 
 func (s *server) update(ctx context.Context, have manager.Volume, options manager.Options, volumeContext map[string]string) (manager.Volume, error) {
-	request := manager.UpdateRequest{Volume: have.Name, Access: options.Access, Context: volumeContext, IfUnused: true}
+	request := manager.UpdateRequest{Volume: have.Name, Access: options.Access, Context: volumeContext, OnlyIfUnused: true}
 	if flags := []string(options.MountOptions); len(flags) > 0 || have.Class == "" { // or the class's stay
 		request.MountOptions = &flags
 	}

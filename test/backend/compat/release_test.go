@@ -20,7 +20,7 @@ type takesParameters struct{ *loop.Plugin }
 
 func (p takesParameters) Info(ctx context.Context) (volume.Info, error) {
 	info, err := p.Plugin.Info(ctx)
-	info.SnapshotParameters = true
+	info.AnySnapshotParameter = true
 	return info, err
 }
 

@@ -157,7 +157,7 @@ func TestCopiesBelowTheCipherNeedNoKey(t *testing.T) {
 	n.Must(n.Move(ctx, manager.MoveRequest{Volume: "db", Plugin: "other"}))
 	n.Must(n.CreateSnapshot(ctx, manager.CreateSnapshotRequest{Volume: "db", Name: "s"}))
 	n.Must(n.Rollback(ctx, manager.RollbackRequest{Volume: "db", Snapshot: "s"}))
-	n.Must(n.Provision(ctx, manager.ProvisionRequest{Name: "copy", Size: 12 * mib, Options: sealed, From: n.Export(ctx, manager.ExportRequest{Volume: "db", Snapshot: "s"})}))
+	n.Must(n.Provision(ctx, manager.ProvisionRequest{Name: "copy", Size: 12 * mib, Options: sealed, FromImage: n.Export(ctx, manager.ExportRequest{Volume: "db", Snapshot: "s"})}))
 	for _, name := range []string{"db", "copy"} {
 		if v := n.Show(name); v.Layer != sealed.Layer || v.FS != "" || v.Handle == image || digest(t, v.Handle) != want {
 			t.Errorf("%+v is not a copy of the image, byte for byte", v)
@@ -169,7 +169,7 @@ func TestCopiesBelowTheCipherNeedNoKey(t *testing.T) {
 	}
 
 	plain := sparse.Read(strings.NewReader(strings.Repeat(encrypted.Plain, 512)), 5120, []sparse.Extent{{Length: 5120}})
-	wantError(t, errorOf(n.Provision(ctx, manager.ProvisionRequest{Name: "plain", Size: 32 * mib, Options: sealed, From: plain})), volume.ErrInvalid, "the image does not have the layer")
+	wantError(t, errorOf(n.Provision(ctx, manager.ProvisionRequest{Name: "plain", Size: 32 * mib, Options: sealed, FromImage: plain})), volume.ErrInvalid, "the image does not have the layer")
 	wantNowhere(t, filepath.Join(dir, "images"), encrypted.Plain)
 }
 

@@ -66,8 +66,8 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	})
 	group.Go(func() {
 		if health, err := c.manager.Health(ctx, manager.HealthRequest{}); err == nil {
-			out <- gauge(stateDesc, oneIf(health.State == ""))
-			out <- gauge(catalogDesc, oneIf(health.Catalog == ""))
+			out <- gauge(stateDesc, oneIf(health.StateError == ""))
+			out <- gauge(catalogDesc, oneIf(health.CatalogError == ""))
 		}
 	})
 

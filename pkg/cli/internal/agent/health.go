@@ -30,16 +30,16 @@ func (a *agent) serveHealth(w http.ResponseWriter, r *http.Request) {
 	health, err := a.manager.Health(ctx, manager.HealthRequest{})
 	if err != nil {
 		lines = append(lines, advice.Text(err))
-	} else if health.State != "" {
-		lines = append(lines, health.State)
+	} else if health.StateError != "" {
+		lines = append(lines, health.StateError)
 	}
 
 	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
 	if len(lines) > 0 {
 		w.WriteHeader(http.StatusServiceUnavailable)
 	}
-	if health.Catalog != "" {
-		lines = append(lines, "degraded: the cluster's catalog cannot be used: "+health.Catalog)
+	if health.CatalogError != "" {
+		lines = append(lines, "degraded: the cluster's catalog cannot be used: "+health.CatalogError)
 	} else if len(lines) == 0 {
 		lines = append(lines, "ok")
 	}

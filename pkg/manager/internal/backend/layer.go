@@ -14,7 +14,7 @@ import (
 type Layer struct {
 	volume.LayerInfo
 	CheckSecret, Format, Close action[volume.LayerRequest]
-	Probe                      query[volume.LayerRequest, volume.Header]
+	Probe                      query[volume.LayerRequest, volume.HeaderState]
 	Open                       query[volume.LayerRequest, volume.Device]
 	Grow                       query[volume.LayerRequest, int64]
 	// These are nil if the layer lacks them.

@@ -92,7 +92,7 @@ func (o rekeying) step(ctx context.Context, j *job) error {
 		if j.Volume.Layer.Secret != change.To {
 			if err := note("rekeying", change.From, &change); err != nil {
 				return err
-			} else if err := layer.AddKey(ctx, volume.RekeyRequest{LayerRequest: request, Other: change.To}); err != nil {
+			} else if err := layer.AddKey(ctx, volume.RekeyRequest{LayerRequest: request, OtherSecret: change.To}); err != nil {
 				return err
 			}
 		}
@@ -100,7 +100,7 @@ func (o rekeying) step(ctx context.Context, j *job) error {
 			return err
 		}
 		request.Volume.Layer.Secret = change.To
-		if err := layer.RemoveKey(ctx, volume.RekeyRequest{LayerRequest: request, Other: change.From}); err != nil {
+		if err := layer.RemoveKey(ctx, volume.RekeyRequest{LayerRequest: request, OtherSecret: change.From}); err != nil {
 			return err
 		}
 		j.warnOfOldKeys(ctx, change.To)

@@ -80,7 +80,7 @@ func planSnapshot(ctx context.Context, j *job, request SnapshotRequest) (op snap
 	p, err := j.locked.Set.Describe(ctx, v.Plugin, volume.CanSnapshot)
 	if err := cmp.Or(err, j.Holds.CheckReach(v.LocalTo), v.CheckNotWiping()); err != nil {
 		return op, err
-	} else if len(request.Parameters) > 0 && !p.Info.SnapshotParameters {
+	} else if len(request.Parameters) > 0 && !p.Info.AnySnapshotParameter {
 		return op, volume.Errorf(volume.ErrInvalid, "plugin %s takes no parameters for a snapshot: leave them out", p.Name)
 	}
 	tags := volume.Tags{Token: uuid.NewString(), Name: request.Name, Origin: record.NewOrigin(j.Store.Self, v.Spec, v.Defaults)}
