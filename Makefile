@@ -87,7 +87,7 @@ $(LINTER): hack/golangci-lint/go.mod hack/golangci-lint/go.sum
 
 # The benchmarks that need no backend. BENCH=REGEXP picks among them.
 bench: build
-	@hack/deps.sh demo test
+	@hack/deps.sh demo test bench
 	$(TEST_AS_ROOT) -p 1 -timeout 60m -run '^$$' -bench '$(BENCH)' -benchtime 3s ./...
 
 clean:

@@ -30,6 +30,7 @@ declare -A groups=(
 	[secrets]="$ceph $openstack"
 	[luks]="$vm ip:iproute2"
 	[power]="$vm ip:iproute2"
+	[bench]="fio:fio"
 	[dist]="dpkg-shlibdeps:dpkg-dev"
 	[packaging]="dpkg-shlibdeps:dpkg-dev systemd-analyze:systemd procps $vm ip:iproute2"
 )
