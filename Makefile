@@ -85,10 +85,14 @@ linter: $(LINTER)
 $(LINTER): hack/golangci-lint/go.mod hack/golangci-lint/go.sum
 	$(GO) -C hack/golangci-lint build -buildvcs=false -o $(CURDIR)/$@ github.com/golangci/golangci-lint/v2/cmd/golangci-lint
 
-# The benchmarks that need no backend. BENCH=REGEXP picks among them.
-bench: build
-	@hack/deps.sh demo test bench
-	$(TEST_AS_ROOT) -p 1 -timeout 60m -run '^$$' -bench '$(BENCH)' -benchtime 3s ./...
+# The benchmarks that need no backend, or with SUITE=NAME those of a suite in
+# test/backend. BENCH=REGEXP picks among them.
+bench: NAMED = $(if $(filter file,$(origin SUITE)),,$(SUITE))
+bench: NAMED_SUITES = -tags "backends,$(TAGS)" $(NAMED:%=./test/backend/%/...)
+bench:
+	@hack/deps.sh demo test bench $(NAMED)
+	@$(MAKE) --no-print-directory build
+	$(TEST_AS_ROOT) -p 1 -timeout 60m -run '^$$' -bench '$(BENCH)' -benchtime 3s $(if $(NAMED),$(NAMED_SUITES),./...)
 
 clean:
 	rm -rf bin dist
