@@ -24,7 +24,7 @@ import (
 	"github.com/berth-volumes/berth/util/gloghandler"
 )
 
-func (a *app) agentCommand() *cobra.Command {
+func agentCommand(a *app) *cobra.Command {
 	var readyTimeout time.Duration
 	var logDir string
 	var vmoduleFollows bool
@@ -50,8 +50,8 @@ Stopping the agent disturbs no mount.`,
 				return err
 			}
 			defer glog.Flush()
-			a.log = slog.New(gloghandler.New())
-			if err := a.runAgent(cmd.Context(), readyTimeout); err != nil {
+			a.settings.log = slog.New(gloghandler.New())
+			if err := runAgent(cmd.Context(), a, readyTimeout); err != nil {
 				return notTheCall{err}
 			}
 			return nil
@@ -82,40 +82,35 @@ func logTo(dir string) error {
 	return errors.Join(os.MkdirAll(dir, 0o750), flag.Set("log_dir", dir), flag.Set("logtostderr", "false"))
 }
 
-func (a *app) runAgent(ctx context.Context, readyTimeout time.Duration) error {
+func runAgent(ctx context.Context, a *app, readyTimeout time.Duration) error {
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
-	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
+	ctx, stop := untilSignal(ctx)
 	defer stop()
-	context.AfterFunc(ctx, stop) // a second signal kills
 
-	file, err := a.loadConfig()
-	if err != nil {
-		return err
-	}
-	c, done, err := a.managerConfig(file)
+	file, c, done, err := a.settings.managerConfig()
 	if err != nil {
 		return err
 	}
 	defer done()
-	current := &running{app: a, file: file, plugins: c.Plugins}
-	a.log.Info("starting", "version", a.version().Version, "root", a.root)
+	current := &running{settings: a.settings, file: file, plugins: c.Plugins}
+	a.settings.log.Info("starting", "version", a.settings.version().Version, "root", a.settings.root)
 	return agent.Run(ctx, agent.Config{
-		Manager: c, Secrets: file.Secrets, Socket: a.socketPath(), Serve: file.Serve, Version: a.version().Version,
+		Manager: c, Secrets: file.Secrets, Socket: a.settings.socketPath(), Serve: file.Serve, Version: a.settings.version().Version,
 		ReadyTimeout: readyTimeout, Clock: a.clock, Reload: current.reload, Hangups: hangups,
 	})
 }
 
 // running is the configuration that an agent has, and the plugins made from it.
 type running struct {
-	app     *app
-	file    *config.File
-	plugins []volume.Plugin // in the order of file.Plugins
+	settings *settings
+	file     *config.File
+	plugins  []volume.Plugin // in the order of file.Plugins
 }
 
 // reload keeps each plugin whose settings are the same, with its connections.
 func (r *running) reload(apply func(manager.ReconfigureRequest, agent.Serve) error) error {
-	file, err := r.app.loadConfig()
+	file, err := r.settings.loadConfig()
 	if err != nil {
 		return err
 	}
@@ -127,7 +122,7 @@ func (r *running) reload(apply func(manager.ReconfigureRequest, agent.Serve) err
 		if i := slices.IndexFunc(r.file.Plugins, func(old config.Plugin) bool { return reflect.DeepEqual(old, plugin) }); i >= 0 {
 			request.Plugins = append(request.Plugins, r.plugins[i])
 		} else {
-			request.Plugins = append(request.Plugins, r.app.newPlugin(plugin))
+			request.Plugins = append(request.Plugins, r.settings.newPlugin(plugin))
 		}
 	}
 	if err := apply(request, file.Serve); err != nil {

@@ -6,27 +6,28 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/berth-volumes/berth/pkg/cli/internal/config"
 	"github.com/berth-volumes/berth/pkg/manager"
 	"github.com/berth-volumes/berth/pkg/volume"
 	"github.com/berth-volumes/berth/util/bytesize"
 )
 
-func (a *app) pluginsCommand() *cobra.Command {
+func pluginsCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:               "plugins [PLUGIN]",
 		Short:             "List plugins with their health and abilities",
 		Example:           "  berth plugins",
 		Args:              operands,
-		ValidArgsFunction: a.completePlugin,
+		ValidArgsFunction: completeConfigured(a.settings, (*config.File).PluginNames),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			res, err := call(cmd.Context(), a, "", service.ListPlugins, manager.ListPluginsRequest{Plugin: optional(args)})
 			if err != nil {
 				return err
 			}
-			return a.print(res.Plugins, pluginTables(res.Plugins)...)
+			return a.out.print(res.Plugins, pluginTables(res.Plugins)...)
 		},
 	}
-	cmd.AddCommand(a.pluginTestCommand())
+	cmd.AddCommand(pluginTestCommand(a))
 	return cmd
 }
 
@@ -55,13 +56,13 @@ func pluginTables(plugins []manager.Plugin) []table {
 	return []table{t}
 }
 
-func (a *app) capacityCommand() *cobra.Command {
+func capacityCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use:               "capacity [CLASS]",
 		Short:             "Show the free space for each class",
 		Example:           "  berth capacity",
 		Args:              operands,
-		ValidArgsFunction: a.completeClass,
+		ValidArgsFunction: completeConfigured(a.settings, classNames),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			res, err := call(cmd.Context(), a, "", service.Capacity, manager.CapacityRequest{Class: optional(args)})
 			if err != nil {
@@ -73,18 +74,18 @@ func (a *app) capacityCommand() *cobra.Command {
 				switch {
 				case c.Error != "":
 					available = "unknown"
-					a.warn("plugin %s: %s", c.Plugin, c.Error)
+					a.out.warn("plugin %s: %s", c.Plugin, c.Error)
 				case c.Unlimited:
 					available = "unlimited"
 				}
 				t.add(c.Class, c.Plugin, available, sizeCell(c.Total))
 			}
-			return a.print(res.Classes, t)
+			return a.out.print(res.Classes, t)
 		},
 	}
 }
 
-func (a *app) discoverCommand() *cobra.Command {
+func discoverCommand(a *app) *cobra.Command {
 	var req manager.DiscoverRequest
 	cmd := &cobra.Command{
 		Use:     "discover",
@@ -102,10 +103,10 @@ func (a *app) discoverCommand() *cobra.Command {
 				t.add(v.Plugin, v.Handle, sizeCell(v.Size), v.Name, v.Volume)
 			}
 			for _, name := range res.Missing {
-				a.warn("%s is missing at its backend: restore it there, or run 'berth forget %[1]s'", name)
+				a.out.warn("%s is missing at its backend: restore it there, or run 'berth forget %[1]s'", name)
 			}
-			a.warnEach("could not be listed", res.Failed)
-			return errors.Join(a.print(res.Volumes, t), failIf(len(res.Failed) > 0))
+			a.out.warnEach("could not be listed", res.Failed)
+			return errors.Join(a.out.print(res.Volumes, t), failIf(len(res.Failed) > 0))
 		},
 	}
 	cmd.Flags().StringVar(&req.Plugin, "plugin", "", "ask only `PLUGIN`")

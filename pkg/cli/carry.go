@@ -6,27 +6,27 @@ import (
 	"github.com/berth-volumes/berth/pkg/manager"
 )
 
-func (a *app) renameCommand() *cobra.Command {
+func renameCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use:               "rename NAME NEW",
 		Short:             "Give a volume that has no claims another name",
 		Example:           "  berth rename db db-old",
 		Args:              operands,
-		ValidArgsFunction: a.completeVolume,
+		ValidArgsFunction: completeVolume(a.settings),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			v, err := call(cmd.Context(), a, args[0], service.Rename, manager.RenameRequest{Volume: args[0], Name: args[1]})
 			switch {
 			case err != nil:
 				return err
 			case v.Unchanged:
-				return a.report(v, "%s already has that name: nothing changed", v.Name)
+				return a.out.report(v, "%s already has that name: nothing changed", v.Name)
 			}
-			return a.report(v, "renamed %s to %s", args[0], v.Name)
+			return a.out.report(v, "renamed %s to %s", args[0], v.Name)
 		},
 	}
 }
 
-func (a *app) undeleteCommand() *cobra.Command {
+func undeleteCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use:   "undelete NAME [NEW]",
 		Short: "Bring back a deleted volume that is still kept",
@@ -40,12 +40,12 @@ Of several that had the name it takes the last: 'berth ls --deleted' names each.
 			if err != nil {
 				return err
 			}
-			return a.report(v, "brought back %s", summary(v))
+			return a.out.report(v, "brought back %s", summary(v))
 		},
 	}
 }
 
-func (a *app) rollbackCommand() *cobra.Command {
+func rollbackCommand(a *app) *cobra.Command {
 	var req manager.RollbackRequest
 	var yes bool
 	cmd := &cobra.Command{
@@ -54,7 +54,7 @@ func (a *app) rollbackCommand() *cobra.Command {
 		Long:              "Give a volume that has no claims the contents of one of its snapshots. It keeps its\nname, settings and snapshots. The present contents are deleted as a volume is.",
 		Example:           "  berth rollback db --to monday --yes",
 		Args:              operands,
-		ValidArgsFunction: a.completeVolume,
+		ValidArgsFunction: completeVolume(a.settings),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if req.Volume = args[0]; !yes {
 				return wrongCall("rollback discards all that %s has gained since %s: add --yes if you mean it", req.Volume, req.Snapshot)
@@ -63,7 +63,7 @@ func (a *app) rollbackCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return a.report(v, "rolled %s back to %s", v.Name, req.Snapshot)
+			return a.out.report(v, "rolled %s back to %s", v.Name, req.Snapshot)
 		},
 	}
 	cmd.Flags().StringVar(&req.Snapshot, "to", "", "the `SNAPSHOT` to go back to")
@@ -72,7 +72,7 @@ func (a *app) rollbackCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) moveCommand() *cobra.Command {
+func moveCommand(a *app) *cobra.Command {
 	var req manager.MoveRequest
 	cmd := &cobra.Command{
 		Use:               "move NAME --class CLASS | --plugin PLUGIN",
@@ -80,7 +80,7 @@ func (a *app) moveCommand() *cobra.Command {
 		Long:              "Copy a volume that has no claims to another backend. The source goes only after the\ncopy is verified and on record. Its snapshots stay where they are.",
 		Example:           "  berth move db --class fast",
 		Args:              operands,
-		ValidArgsFunction: a.completeVolume,
+		ValidArgsFunction: completeVolume(a.settings),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if req.Volume = args[0]; req.Class == "" && req.Plugin == "" {
 				return wrongCall("say where to: give --class or --plugin")
@@ -90,9 +90,9 @@ func (a *app) moveCommand() *cobra.Command {
 			case err != nil:
 				return err
 			case v.Unchanged:
-				return a.report(v, "%s is already there: nothing changed", summary(v))
+				return a.out.report(v, "%s is already there: nothing changed", summary(v))
 			}
-			return a.report(v, "moved %s", summary(v))
+			return a.out.report(v, "moved %s", summary(v))
 		},
 	}
 	cmd.Flags().StringVar(&req.Class, "class", "", "take the plugin, parameters and secrets of `CLASS`")

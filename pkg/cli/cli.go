@@ -37,12 +37,12 @@ type PluginType struct {
 // keys in the configuration file, and its string field Name, tagged
 // `yaml:"-"`, gets the configured name. Type panics if C has no such field.
 func Type[C any, P volume.Plugin](name string, newPlugin func(C) P) PluginType {
-	settings := reflect.TypeFor[C]()
-	if field, ok := settings.FieldByName("Name"); !ok || field.Type.Kind() != reflect.String {
-		panic(fmt.Sprintf("cli.Type: %v needs a string field Name", settings))
+	keys := reflect.TypeFor[C]()
+	if field, ok := keys.FieldByName("Name"); !ok || field.Type.Kind() != reflect.String {
+		panic(fmt.Sprintf("cli.Type: %v needs a string field Name", keys))
 	}
 	return PluginType{
-		config: config.Type{Name: name, Settings: settings},
+		config: config.Type{Name: name, Settings: keys},
 		build: func(plugin config.Plugin) volume.Plugin {
 			c := plugin.Settings.(C)
 			reflect.ValueOf(&c).Elem().FieldByName("Name").SetString(plugin.Name)
@@ -77,15 +77,15 @@ type notTheCall struct{ error }
 func (e notTheCall) Unwrap() error { return e.error }
 
 func execute(types []PluginType, args []string, stdout, stderr io.Writer) int {
-	a := &app{stdout: stdout, stderr: stderr, clock: clock.RealClock{}}
+	a := &app{settings: &settings{}, out: &console{stdout: stdout, stderr: stderr, clock: clock.RealClock{}}, clock: clock.RealClock{}}
 	for _, t := range types {
 		if t.layer != nil {
-			a.layers = append(a.layers, t)
+			a.settings.layers = append(a.settings.layers, t)
 		} else {
-			a.types = append(a.types, t)
+			a.settings.types = append(a.settings.types, t)
 		}
 	}
-	root := a.rootCommand()
+	root := rootCommand(a)
 	root.SetArgs(append([]string{}, args...)) // for nil, cobra reads os.Args
 	cmd, err := root.ExecuteC()
 	if err == nil {
@@ -95,13 +95,13 @@ func execute(types []PluginType, args []string, stdout, stderr io.Writer) int {
 		return int(status)
 	}
 	if !a.parsed {
-		a.warn("%v (see '%s --help')", err, cmd.CommandPath())
+		a.out.warn("%v (see '%s --help')", err, cmd.CommandPath())
 		return 2
 	}
 	if errors.Is(err, fs.ErrPermission) && os.Geteuid() != 0 && !strings.Contains(err.Error(), "as root") {
-		a.warn("%s: run berth as root", advice.Text(err))
+		a.out.warn("%s: run berth as root", advice.Text(err))
 	} else {
-		a.warn("%s", advice.Text(err))
+		a.out.warn("%s", advice.Text(err))
 	}
 	if _, other := errors.AsType[notTheCall](err); errors.Is(err, volume.ErrInvalid) && !other {
 		return 2

@@ -61,7 +61,7 @@ func TestBackendTextIsEscaped(t *testing.T) {
 	}
 
 	stdout.Reset()
-	err := (&app{stdout: &stdout}).print(nil, table{{"café\t\xff", "", hostile}})
+	err := (&console{stdout: &stdout}).print(nil, table{{"café\t\xff", "", hostile}})
 	if want := `café\t\xff  -  a\x1b[2J\u009b\u202e\r\x7fb` + "\n"; stdout.String() != want || err != nil {
 		t.Errorf("table %q, %v", &stdout, err)
 	}
@@ -174,5 +174,5 @@ func TestEveryCommandHasAnExampleAndIsInTheManual(t *testing.T) {
 			}
 		}
 	}
-	check(new(app).rootCommand())
+	check(rootCommand(&app{settings: &settings{}, out: &console{}}))
 }

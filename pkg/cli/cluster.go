@@ -10,7 +10,7 @@ import (
 	"github.com/berth-volumes/berth/pkg/manager"
 )
 
-func (a *app) detachCommand() *cobra.Command {
+func detachCommand(a *app) *cobra.Command {
 	var req manager.DetachRequest
 	var all bool
 	cmd := &cobra.Command{
@@ -18,18 +18,18 @@ func (a *app) detachCommand() *cobra.Command {
 		Short:             "Take a volume, or all, from another node, fencing that node first",
 		Example:           "  berth detach db --node worker-2\n  berth detach --all --node worker-2",
 		Args:              operands,
-		ValidArgsFunction: a.completeVolume,
+		ValidArgsFunction: completeVolume(a.settings),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if req.Volume = optional(args); all == (req.Volume != "") {
 				return wrongCall("give either a volume's NAME or --all")
 			} else if all {
-				return a.detachAll(cmd.Context(), manager.DetachAllRequest{Node: req.Node, Force: req.Force})
+				return detachAll(cmd.Context(), a, manager.DetachAllRequest{Node: req.Node, Force: req.Force})
 			}
 			v, err := call(cmd.Context(), a, req.Volume, service.Detach, req)
 			if err != nil {
 				return err
 			}
-			return a.report(v, "detached %s from %s", v.Name, req.Node)
+			return a.out.report(v, "detached %s from %s", v.Name, req.Node)
 		},
 	}
 	cmd.Flags().StringVar(&req.Node, "node", "", "the `NODE` that has it")
@@ -39,17 +39,17 @@ func (a *app) detachCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) detachAll(ctx context.Context, req manager.DetachAllRequest) error {
+func detachAll(ctx context.Context, a *app, req manager.DetachAllRequest) error {
 	res, err := call(ctx, a, "", service.DetachAll, req)
 	if err != nil && len(res.Failed) == 0 {
 		return err
 	}
-	a.warnEach("was not detached", res.Failed)
-	return errors.Join(a.report(res, "detached %s from %s%s", count(len(res.Detached), "volume"), req.Node,
+	a.out.warnEach("was not detached", res.Failed)
+	return errors.Join(a.out.report(res, "detached %s from %s%s", count(len(res.Detached), "volume"), req.Node,
 		when(len(res.Detached) > 0, ": "+strings.Join(res.Detached, ", "))), failIf(err != nil))
 }
 
-func (a *app) nodesCommand() *cobra.Command {
+func nodesCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use:     "nodes",
 		Short:   "List the nodes: alive, drained or silent, and what they hold",
@@ -64,12 +64,12 @@ func (a *app) nodesCommand() *cobra.Command {
 			for _, node := range res.Nodes {
 				t.add(node.Name, string(node.State), timeCell(node.Since), strings.Join(node.Volumes, ","))
 			}
-			return a.print(res.Nodes, t)
+			return a.out.print(res.Nodes, t)
 		},
 	}
 }
 
-func (a *app) clusterRemoveCommand() *cobra.Command {
+func clusterRemoveCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use:     "remove NODE",
 		Short:   "Make the cluster forget a node that is gone",
@@ -82,14 +82,14 @@ func (a *app) clusterRemoveCommand() *cobra.Command {
 			case err != nil:
 				return err
 			case !res.Existed:
-				return a.report(res, "the cluster has no node %s", args[0])
+				return a.out.report(res, "the cluster has no node %s", args[0])
 			}
-			return a.report(res, "removed %s from the cluster", args[0])
+			return a.out.report(res, "removed %s from the cluster", args[0])
 		},
 	}
 }
 
-func (a *app) clusterCommand() *cobra.Command {
+func clusterCommand(a *app) *cobra.Command {
 	cmd := group(&cobra.Command{Use: "cluster", Short: "Share the catalog with other nodes"})
 	cmd.Example = "  berth cluster join"
 	cmd.AddCommand(&cobra.Command{
@@ -108,9 +108,9 @@ names. Stop the agent first; mounts stay. A name that the cluster has is reporte
 				if err != nil {
 					return err
 				}
-				return a.report(res, "moved %s and %s into the cluster", count(res.Volumes, "volume"), count(res.Snapshots, "snapshot"))
+				return a.out.report(res, "moved %s and %s into the cluster", count(res.Volumes, "volume"), count(res.Snapshots, "snapshot"))
 			})
 		},
-	}, a.clusterRemoveCommand())
+	}, clusterRemoveCommand(a))
 	return cmd
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/berth-volumes/berth/pkg/cli/internal/config"
 	"github.com/berth-volumes/berth/pkg/manager"
 	"github.com/berth-volumes/berth/pkg/volume"
 )
@@ -17,29 +18,21 @@ import (
 // completionTimeout matters only if an agent or etcd hangs: a busy root answers at once.
 const completionTimeout = 2 * time.Second
 
-// addCompletionCommand adds cobra's, once root has its other commands.
-func (a *app) addCompletionCommand(root *cobra.Command) {
-	a.addCompletions(root)
-	root.InitDefaultCompletionCmd()
-	cmd, _, _ := root.Find([]string{"completion"})
-	group(cmd).Example = "  source <(berth completion bash)"
-}
-
 // addCompletions gives flags of one name the same completion in every command.
-func (a *app) addCompletions(cmd *cobra.Command) {
+func addCompletions(s *settings, cmd *cobra.Command) {
 	words := func(words ...string) cobra.CompletionFunc {
 		return cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp)
 	}
 	for flag, complete := range map[string]cobra.CompletionFunc{
-		"clone":         a.completeFrom(volumeNames),
-		"volume":        a.completeFrom(volumeNames),
-		"from-snapshot": a.completeFrom(snapshotNames),
-		"snapshot":      a.completeFrom(snapshotNames),
-		"to":            a.completeFrom(snapshotNames),
+		"clone":         completeFrom(s, volumeNames),
+		"volume":        completeFrom(s, volumeNames),
+		"from-snapshot": completeFrom(s, snapshotNames),
+		"snapshot":      completeFrom(s, snapshotNames),
+		"to":            completeFrom(s, snapshotNames),
 		"reclaim":       words("retain", "delete"),
-		"workload":      a.completeFrom(workloadNames),
-		"class":         a.completeClass,
-		"plugin":        a.completePlugin,
+		"workload":      completeFrom(s, workloadNames),
+		"class":         completeConfigured(s, classNames),
+		"plugin":        completeConfigured(s, (*config.File).PluginNames),
 		"output":        words("table", "json"),
 		"fs":            words("ext4", "xfs", "btrfs"),
 		"until":         words("reboot", "released"),
@@ -49,22 +42,24 @@ func (a *app) addCompletions(cmd *cobra.Command) {
 		_ = cmd.RegisterFlagCompletionFunc(flag, complete) // fails for a flag that cmd lacks or inherits
 	}
 	for _, child := range cmd.Commands() {
-		a.addCompletions(child)
+		addCompletions(s, child)
 	}
 }
 
 // completeVolume completes a command's first argument.
-func (a *app) completeVolume(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
-	if len(args) > 0 {
-		return offer(nil, prefix)
+func completeVolume(s *settings) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
+		if len(args) > 0 {
+			return offer(nil, prefix)
+		}
+		return completeFrom(s, volumeNames)(cmd, args, prefix)
 	}
-	return a.completeFrom(volumeNames)(cmd, args, prefix)
 }
 
 // completeFrom offers nothing rather than wait, or make a root.
-func (a *app) completeFrom(list func(context.Context, service) []string) cobra.CompletionFunc {
+func completeFrom(s *settings, list func(context.Context, service) []string) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, _ []string, prefix string) ([]string, cobra.ShellCompDirective) {
-		if entries, _ := os.ReadDir(a.root); len(entries) == 0 {
+		if entries, _ := os.ReadDir(s.root); len(entries) == 0 {
 			return offer(nil, prefix)
 		}
 		ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
@@ -72,9 +67,9 @@ func (a *app) completeFrom(list func(context.Context, service) []string) cobra.C
 		found := make(chan []string, 1)
 		go func() {
 			defer close(found)
-			if s, err := a.connect(ctx); err == nil {
-				names := list(ctx, s)
-				_ = s.Close()
+			if svc, err := s.connect(ctx); err == nil {
+				names := list(ctx, svc)
+				_ = svc.Close()
 				found <- names
 			}
 		}()
@@ -87,21 +82,18 @@ func (a *app) completeFrom(list func(context.Context, service) []string) cobra.C
 	}
 }
 
-func (a *app) completeClass(_ *cobra.Command, _ []string, prefix string) ([]string, cobra.ShellCompDirective) {
-	var names []string
-	if file, err := a.loadConfig(); err == nil {
-		names = slices.Collect(maps.Keys(file.Classes))
+// completeConfigured offers names from the configuration file.
+func completeConfigured(s *settings, list func(*config.File) []string) cobra.CompletionFunc {
+	return func(_ *cobra.Command, _ []string, prefix string) ([]string, cobra.ShellCompDirective) {
+		file, err := s.loadConfig()
+		if err != nil {
+			return offer(nil, prefix)
+		}
+		return offer(list(file), prefix)
 	}
-	return offer(names, prefix)
 }
 
-func (a *app) completePlugin(_ *cobra.Command, _ []string, prefix string) ([]string, cobra.ShellCompDirective) {
-	var names []string
-	if file, err := a.loadConfig(); err == nil {
-		names = file.PluginNames()
-	}
-	return offer(names, prefix)
-}
+func classNames(file *config.File) []string { return slices.Collect(maps.Keys(file.Classes)) }
 
 func offer(names []string, prefix string) ([]string, cobra.ShellCompDirective) {
 	names = slices.DeleteFunc(names, func(name string) bool { return !strings.HasPrefix(name, prefix) })

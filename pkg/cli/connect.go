@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
+	"k8s.io/utils/clock"
 
 	"github.com/berth-volumes/berth/pkg/client"
 	"github.com/berth-volumes/berth/pkg/internal/advice"
@@ -66,14 +67,24 @@ type service interface {
 	Close() error
 }
 
+// app gives a command its turn on the root, within the time that the user allows.
+type app struct {
+	settings *settings
+	out      *console
+	clock    clock.WithTicker
+	timeout  time.Duration
+	// parsed says that the arguments were well formed.
+	parsed bool
+}
+
 // socketPath is where the root's agent listens.
-func (a *app) socketPath() string { return filepath.Join(a.root, wire.Socket) }
+func (s *settings) socketPath() string { return filepath.Join(s.root, wire.Socket) }
 
 // call makes one request, and words the remedies in its result as commands. If
 // watched names a volume, a terminal shows its progress.
 func call[Req, Res any](ctx context.Context, a *app, watched string, method func(service, context.Context, Req) (Res, error), req Req) (res Res, err error) {
 	err = a.useFor(ctx, watched, func(ctx context.Context, s service) (err error) {
-		defer a.showProgress(ctx, s, watched)()
+		defer a.out.showProgress(ctx, s, watched)()
 		res, err = method(s, ctx, req)
 		return err
 	})
@@ -93,7 +104,7 @@ func (a *app) useFor(ctx context.Context, name string, work func(context.Context
 	var warnings wire.Warnings
 	defer func() {
 		for _, text := range warnings.All() {
-			a.warn("warning: %s", advice.About(name, text))
+			a.out.warn("warning: %s", advice.About(name, text))
 		}
 	}()
 	ctx = manager.WithCaller(ctx, "cli", unixsock.User(os.Getuid(), os.Getpid()))
@@ -106,12 +117,17 @@ func (a *app) useFor(ctx context.Context, name string, work func(context.Context
 	})
 }
 
-// bounded runs work until --timeout or the first signal to stop. A second
-// signal kills the process.
-func (a *app) bounded(ctx context.Context, work func(context.Context) error) error {
+// untilSignal returns a context that ends at the first signal to stop. A second one kills the process.
+func untilSignal(ctx context.Context) (context.Context, context.CancelFunc) {
 	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
-	defer stop()
 	context.AfterFunc(ctx, stop)
+	return ctx, stop
+}
+
+// bounded runs work until --timeout or a signal to stop.
+func (a *app) bounded(ctx context.Context, work func(context.Context) error) error {
+	ctx, stop := untilSignal(ctx)
+	defer stop()
 	if a.timeout > 0 {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, a.timeout)
@@ -145,12 +161,14 @@ const silentWait = 2 * time.Second
 // awaitTurn connects once the root is free or has an agent.
 func (a *app) awaitTurn(ctx context.Context) (service, error) {
 	start := a.clock.Now()
-	holder := func() string { return cmp.Or(filelock.Holder(filepath.Join(a.root, "lock")), "another process") }
-	announce := sync.OnceFunc(func() { a.warn("waiting for %s, which has %s and serves no API there", holder(), a.root) })
+	holder := func() string {
+		return cmp.Or(filelock.Holder(filepath.Join(a.settings.root, "lock")), "another process")
+	}
+	announce := sync.OnceFunc(func() { a.out.warn("waiting for %s, which has %s and serves no API there", holder(), a.settings.root) })
 	pauses := &backoff.ExponentialBackOff{InitialInterval: 2 * time.Millisecond, Multiplier: 2, MaxInterval: 50 * time.Millisecond, RandomizationFactor: 0.5}
 	busy := false
 	s, err := backoff.Retry(ctx, func() (service, error) {
-		s, err := a.connect(ctx)
+		s, err := a.settings.connect(ctx)
 		if busy = errors.Is(err, volume.ErrInUse); !busy {
 			return s, backoff.Permanent(err)
 		}
@@ -160,24 +178,20 @@ func (a *app) awaitTurn(ctx context.Context) (service, error) {
 		return nil, err
 	}, backoff.WithBackOff(pauses), backoff.WithMaxElapsedTime(0))
 	if busy {
-		return nil, fmt.Errorf("%w while %s had %s: try again, or run 'berth agent' so that commands need not take turns", ctx.Err(), holder(), a.root)
+		return nil, fmt.Errorf("%w while %s had %s: try again, or run 'berth agent' so that commands need not take turns", ctx.Err(), holder(), a.settings.root)
 	}
 	return s, err
 }
 
 // connect does not wait: it returns ErrInUse if another command has the root.
-func (a *app) connect(ctx context.Context) (service, error) {
-	switch agent, err := a.dialAgent(ctx); {
+func (s *settings) connect(ctx context.Context) (service, error) {
+	switch agent, err := s.dialAgent(ctx); {
 	case err == nil:
 		return agent, nil
 	case !errors.Is(err, client.ErrNoAgent):
 		return nil, err
 	}
-	file, err := a.loadConfig()
-	if err != nil {
-		return nil, err
-	}
-	c, done, err := a.managerConfig(file)
+	_, c, done, err := s.managerConfig()
 	if err != nil {
 		return nil, err
 	}
@@ -190,8 +204,8 @@ func (a *app) connect(ctx context.Context) (service, error) {
 	return ownManager{m, done}, nil
 }
 
-func (a *app) dialAgent(ctx context.Context) (*client.Client, error) {
-	return client.Open(ctx, client.Config{Address: a.socketPath()})
+func (s *settings) dialAgent(ctx context.Context) (*client.Client, error) {
+	return client.Open(ctx, client.Config{Address: s.socketPath()})
 }
 
 type ownManager struct {
@@ -207,11 +221,11 @@ func (m ownManager) Close() error {
 // alone runs work that needs the root to itself.
 func (a *app) alone(ctx context.Context, work func(context.Context, manager.Config) error) error {
 	return a.bounded(ctx, func(ctx context.Context) error {
-		if agent, err := a.dialAgent(ctx); err == nil {
+		if agent, err := a.settings.dialAgent(ctx); err == nil {
 			_ = agent.Close()
-			return fmt.Errorf("an agent has %s: stop it first, which disturbs no mount", a.root)
+			return fmt.Errorf("an agent has %s: stop it first, which disturbs no mount", a.settings.root)
 		}
-		if err := a.configured(func(c manager.Config) error { return work(ctx, c) }); err != nil {
+		if err := a.settings.configured(func(c manager.Config) error { return work(ctx, c) }); err != nil {
 			return notTheCall{err}
 		}
 		return nil

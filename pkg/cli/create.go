@@ -16,7 +16,7 @@ import (
 	"github.com/berth-volumes/berth/util/bytesize"
 )
 
-func (a *app) createCommand() *cobra.Command {
+func createCommand(a *app) *cobra.Command {
 	var req manager.ProvisionRequest
 	var file string
 	cmd := &cobra.Command{
@@ -33,20 +33,20 @@ func (a *app) createCommand() *cobra.Command {
 			var v manager.Volume
 			var err error
 			if req.Name = args[0]; file != "" {
-				v, err = a.createFromFile(cmd.Context(), req, file)
+				v, err = createFromFile(cmd.Context(), a, req, file)
 			} else {
 				v, err = call(cmd.Context(), a, req.Name, service.Provision, req)
 			}
-			a.warnOfKeptPolicy(cmd, req.Policy, v)
+			warnOfKeptPolicy(a.out, cmd, req.Policy, v)
 			switch source := cmp.Or(req.Clone, req.FromSnapshot); {
 			case err != nil:
 				return err
 			case v.Existed && source != "":
-				return a.report(v, "%s %s: nothing was copied from %s", summary(v), alreadyExists(v.Created), source)
+				return a.out.report(v, "%s %s: nothing was copied from %s", summary(v), alreadyExists(v.Created), source)
 			case v.Existed:
-				return a.report(v, "%s %s", summary(v), alreadyExists(v.Created))
+				return a.out.report(v, "%s %s", summary(v), alreadyExists(v.Created))
 			}
-			return a.report(v, "created %s", summary(v))
+			return a.out.report(v, "created %s", summary(v))
 		},
 	}
 	optionFlags(cmd.Flags(), &req, func(options.Option) bool { return true })
@@ -55,10 +55,10 @@ func (a *app) createCommand() *cobra.Command {
 }
 
 // warnOfKeptPolicy names each flag that turned off what the volume's class turns on.
-func (a *app) warnOfKeptPolicy(cmd *cobra.Command, asked manager.Policy, v manager.Volume) {
+func warnOfKeptPolicy(out *console, cmd *cobra.Command, asked manager.Policy, v manager.Volume) {
 	for _, option := range options.All {
 		if option.Policy && cmd.Flags().Changed(option.Name) && policyValue(option, asked) == "" && policyValue(option, v.Policy) != "" {
-			a.warn("warning: a new volume keeps its class's %s: to turn that off, give --%s to `berth update %s`", option.Key, option.Name, v.Name)
+			out.warn("warning: a new volume keeps its class's %s: to turn that off, give --%s to `berth update %s`", option.Key, option.Name, v.Name)
 		}
 	}
 }
@@ -68,7 +68,7 @@ func policyValue(option options.Option, policy manager.Policy) string {
 	return optional(option.Values(manager.ProvisionRequest{Options: manager.Options{Policy: policy}}))
 }
 
-func (a *app) importCommand() *cobra.Command {
+func importCommand(a *app) *cobra.Command {
 	var req manager.ImportRequest
 	cmd := &cobra.Command{
 		Use:   "import NAME --handle HANDLE",
@@ -84,16 +84,16 @@ func (a *app) importCommand() *cobra.Command {
 				return wrongCall("--handle is required: 'berth discover' lists the handles that backends have")
 			}
 			v, err := call(cmd.Context(), a, req.Name, service.Import, req)
-			a.warnOfKeptPolicy(cmd, req.Policy, v)
+			warnOfKeptPolicy(a.out, cmd, req.Policy, v)
 			switch {
 			case err != nil:
 				return err
 			case v.Existed:
-				return a.report(v, "%s %s", summary(v), alreadyExists(v.Created))
+				return a.out.report(v, "%s %s", summary(v), alreadyExists(v.Created))
 			case req.DryRun:
-				return a.report(v, "would import %s", summary(v))
+				return a.out.report(v, "would import %s", summary(v))
 			}
-			return a.report(v, "imported %s", summary(v))
+			return a.out.report(v, "imported %s", summary(v))
 		},
 	}
 	flags := cmd.Flags()
@@ -112,7 +112,7 @@ func (a *app) importCommand() *cobra.Command {
 	flags.BoolVar(&req.FormatIfBlank, "format-if-blank", false, "format it at the first mount, if it proves to be all zeros")
 	flags.BoolVar(&req.Own, "own", false, "let 'berth delete' destroy it")
 	flags.BoolVar(&req.DryRun, "dry-run", false, "check everything and record nothing")
-	a.addManifestImport(cmd, &req)
+	addManifestImport(a, cmd, &req)
 	return cmd
 }
 
@@ -161,14 +161,14 @@ func resolveHandle(handle string) (string, error) {
 	return handle, nil
 }
 
-func (a *app) expandCommand() *cobra.Command {
+func expandCommand(a *app) *cobra.Command {
 	var req manager.ExpandRequest
 	cmd := &cobra.Command{
 		Use:               "expand NAME --size SIZE",
 		Short:             "Grow a volume and its filesystem",
 		Example:           "  berth expand db --size 2Gi",
 		Args:              operands,
-		ValidArgsFunction: a.completeVolume,
+		ValidArgsFunction: completeVolume(a.settings),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			req.Volume = args[0]
 			v, err := call(cmd.Context(), a, req.Volume, service.Expand, req)
@@ -176,9 +176,9 @@ func (a *app) expandCommand() *cobra.Command {
 			case err != nil:
 				return err
 			case v.Unchanged:
-				return a.report(v, "%s is already that large: nothing changed", summary(v))
+				return a.out.report(v, "%s is already that large: nothing changed", summary(v))
 			}
-			return a.report(v, "expanded %s", summary(v))
+			return a.out.report(v, "expanded %s", summary(v))
 		},
 	}
 	parsedFlag(cmd.Flags(), &req.Size, bytesize.Parse, "size", "the new `SIZE`, such as 2Gi")

@@ -8,7 +8,7 @@ import (
 	"github.com/berth-volumes/berth/pkg/manager"
 )
 
-func (a *app) deleteCommand() *cobra.Command {
+func deleteCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use:               "delete NAME",
 		Aliases:           []string{"rm"},
@@ -16,30 +16,30 @@ func (a *app) deleteCommand() *cobra.Command {
 		Long:              "Destroy a volume that Berth owns and no workload has. A name that is already gone is a success.",
 		Example:           "  berth delete db",
 		Args:              operands,
-		ValidArgsFunction: a.completeVolume,
+		ValidArgsFunction: completeVolume(a.settings),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			res, err := call(cmd.Context(), a, args[0], service.Delete, manager.DeleteRequest{Volume: args[0]})
 			if err != nil {
 				return err
 			}
-			return a.reportDeleted(res, "volume", args[0])
+			return reportDeleted(a.out, res, "volume", args[0])
 		},
 	}
 }
 
-func (a *app) reportDeleted(res manager.DeleteResult, kind, name string) error {
+func reportDeleted(out *console, res manager.DeleteResult, kind, name string) error {
 	switch {
 	case !res.Existed:
-		return a.report(res, "there is no %s %s", kind, name)
+		return out.report(res, "there is no %s %s", kind, name)
 	case !res.KeptUntil.IsZero():
-		return a.report(res, "deleted %s; `berth undelete %[1]s` brings it back until %[2]s", name, timeCell(res.KeptUntil))
+		return out.report(res, "deleted %s; `berth undelete %[1]s` brings it back until %[2]s", name, timeCell(res.KeptUntil))
 	case res.Kept:
-		return a.report(res, "forgot %s; its plugin cannot delete, so the backend keeps %s", name, res.Handle)
+		return out.report(res, "forgot %s; its plugin cannot delete, so the backend keeps %s", name, res.Handle)
 	}
-	return a.report(res, "deleted %s", name)
+	return out.report(res, "deleted %s", name)
 }
 
-func (a *app) forgetCommand() *cobra.Command {
+func forgetCommand(a *app) *cobra.Command {
 	var req manager.ForgetRequest
 	cmd := &cobra.Command{
 		Use:               "forget NAME",
@@ -47,36 +47,36 @@ func (a *app) forgetCommand() *cobra.Command {
 		Long:              "Drop a volume's record, leave its data at the backend, and print the command that brings it back.",
 		Example:           "  berth forget old",
 		Args:              operands,
-		ValidArgsFunction: a.completeVolume,
+		ValidArgsFunction: completeVolume(a.settings),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			req.Volume = args[0]
 			res, err := call(cmd.Context(), a, req.Volume, service.Forget, req)
 			for _, what := range res.Abandoned {
-				a.warn("abandoned %s", what)
+				a.out.warn("abandoned %s", what)
 			}
 			switch {
 			case err != nil:
 				return err
 			case !res.Existed:
-				return a.report(res, "there is no volume %s", req.Volume)
+				return a.out.report(res, "there is no volume %s", req.Volume)
 			case res.Handle == "":
-				return a.report(res, "forgot %s", req.Volume)
+				return a.out.report(res, "forgot %s", req.Volume)
 			}
 			t := table{{fmt.Sprintf("forgot %s; the backend keeps %s", req.Volume, res.Handle)}}
 			if res.Import != nil {
 				t.add("to bring it back: " + importLine(*res.Import))
 			}
 			if res.MountOptionCount > 0 {
-				a.warn("warning: %s had mount options, which Berth never prints: to have them again, give each to the import with --mount-option", req.Volume)
+				a.out.warn("warning: %s had mount options, which Berth never prints: to have them again, give each to the import with --mount-option", req.Volume)
 			}
-			return a.print(res, t)
+			return a.out.print(res, t)
 		},
 	}
 	cmd.Flags().BoolVar(&req.Force, "force", false, "release its claims, and abandon what cannot be undone")
 	return cmd
 }
 
-func (a *app) wipeCommand() *cobra.Command {
+func wipeCommand(a *app) *cobra.Command {
 	var yes bool
 	cmd := &cobra.Command{
 		Use:               "wipe NAME --yes",
@@ -84,7 +84,7 @@ func (a *app) wipeCommand() *cobra.Command {
 		Long:              "Erase all that a volume holds. Its next mount formats it again.",
 		Example:           "  berth wipe scratch --yes",
 		Args:              operands,
-		ValidArgsFunction: a.completeVolume,
+		ValidArgsFunction: completeVolume(a.settings),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if !yes {
 				return wrongCall("wipe destroys everything on %s: add --yes if you mean it", args[0])
@@ -93,7 +93,7 @@ func (a *app) wipeCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return a.report(v, "wiped %s", v.Name)
+			return a.out.report(v, "wiped %s", v.Name)
 		},
 	}
 	cmd.Flags().BoolVar(&yes, "yes", false, "confirm that the contents may be destroyed")

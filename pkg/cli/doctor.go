@@ -16,7 +16,7 @@ import (
 	"github.com/berth-volumes/berth/pkg/volume"
 )
 
-func (a *app) doctorCommand() *cobra.Command {
+func doctorCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use:   "doctor",
 		Short: "Say what this node lacks",
@@ -27,12 +27,12 @@ backend. The status is 1 if a check failed; a warning means that only some uses 
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			var checks findings
 			err := a.bounded(cmd.Context(), func(ctx context.Context) error {
-				err := a.examine(ctx, &checks)
+				err := examine(ctx, a.settings, &checks)
 				if err != nil && ctx.Err() == nil {
 					// The rest of the node is still worth a look.
-					a.configPath = os.DevNull
+					a.settings.configPath = os.DevNull
 					defer checks.fail("configuration", err)
-					return a.checkNode(ctx, &checks)
+					return checkNode(ctx, a.settings, &checks)
 				}
 				return ctx.Err()
 			})
@@ -44,7 +44,7 @@ backend. The status is 1 if a check failed; a warning means that only some uses 
 				t.add(check.Name, string(check.Status), check.Detail)
 			}
 			failed := slices.ContainsFunc(checks, func(c volume.Check) bool { return c.Status == volume.CheckFailed })
-			return errors.Join(a.print(checks, t), failIf(failed))
+			return errors.Join(a.out.print(checks, t), failIf(failed))
 		},
 	}
 }
@@ -63,8 +63,8 @@ func (f *findings) fail(name string, err error) { f.add(name, volume.CheckFailed
 
 // examine fails only if the configuration is unusable. It prefers an agent's
 // view, for it is the agent that would mount.
-func (a *app) examine(ctx context.Context, f *findings) error {
-	if agent, err := a.dialAgent(ctx); err == nil {
+func examine(ctx context.Context, s *settings, f *findings) error {
+	if agent, err := s.dialAgent(ctx); err == nil {
 		defer agent.Close()
 		res, err := agent.CheckNode(ctx, manager.CheckNodeRequest{})
 		if *f = res.Checks; err != nil {
@@ -74,22 +74,22 @@ func (a *app) examine(ctx context.Context, f *findings) error {
 		f.checkHealth(ctx, agent)
 		f.checkPlugins(ctx, agent)
 		// The agent has an earlier reading of the file, and its next start needs this one.
-		if err := a.configured(func(manager.Config) error { return nil }); err != nil {
+		if err := s.configured(func(manager.Config) error { return nil }); err != nil {
 			f.fail("configuration", err)
 		}
 		return nil
 	}
-	if err := a.checkNode(ctx, f); err != nil {
+	if err := checkNode(ctx, s, f); err != nil {
 		return err
 	}
-	if !a.examineRoot(ctx, f) {
-		a.examinePlugins(ctx, f)
+	if !examineRoot(ctx, s, f) {
+		examinePlugins(ctx, s, f)
 	}
 	return nil
 }
 
-func (a *app) checkNode(ctx context.Context, f *findings) error {
-	return a.configured(func(c manager.Config) error {
+func checkNode(ctx context.Context, s *settings, f *findings) error {
+	return s.configured(func(c manager.Config) error {
 		res, err := manager.CheckNode(ctx, c)
 		*f = res.Checks
 		return err
@@ -97,36 +97,36 @@ func (a *app) checkNode(ctx context.Context, f *findings) error {
 }
 
 // examineRoot reports whether it could open the root. It never makes one.
-func (a *app) examineRoot(ctx context.Context, f *findings) bool {
-	if _, err := os.Stat(filepath.Join(a.root, "plugins")); err != nil {
+func examineRoot(ctx context.Context, s *settings, f *findings) bool {
+	if _, err := os.Stat(filepath.Join(s.root, "plugins")); err != nil {
 		return false
 	}
-	s, err := a.connect(ctx)
+	svc, err := s.connect(ctx)
 	switch {
 	case errors.Is(err, volume.ErrInUse):
 		f.add("state", volume.CheckWarning, fmt.Sprintf(
-			"not checked: another process has the root, and no agent answers at %s: if that lasts, see the agent's log or end the command", a.socketPath()))
+			"not checked: another process has the root, and no agent answers at %s: if that lasts, see the agent's log or end the command", s.socketPath()))
 		return false
 	case err != nil:
 		f.fail("state", err)
 		return false
 	}
-	defer s.Close()
-	f.checkHealth(ctx, s)
-	f.checkPlugins(ctx, s)
+	defer svc.Close()
+	f.checkHealth(ctx, svc)
+	f.checkPlugins(ctx, svc)
 	return true
 }
 
 // examinePlugins asks the backends when the root cannot be used. A plugin works
 // only under a manager, so one is opened on a temporary root.
-func (a *app) examinePlugins(ctx context.Context, f *findings) {
+func examinePlugins(ctx context.Context, s *settings, f *findings) {
 	root, err := os.MkdirTemp("", "berth-doctor-")
 	if err != nil {
 		f.add("plugins", volume.CheckWarning, fmt.Sprintf("not checked: %v: set TMPDIR to a directory that can be written", err))
 		return
 	}
 	defer removeShallow(root)
-	err = a.configured(func(c manager.Config) error {
+	err = s.configured(func(c manager.Config) error {
 		c.Root, c.Cluster = root, nil
 		m, err := manager.Open(ctx, c)
 		if err != nil {

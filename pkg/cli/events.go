@@ -11,7 +11,7 @@ import (
 	"github.com/berth-volumes/berth/pkg/manager"
 )
 
-func (a *app) eventsCommand() *cobra.Command {
+func eventsCommand(a *app) *cobra.Command {
 	var req manager.EventsRequest
 	cmd := &cobra.Command{
 		Use:               "events [NAME]",
@@ -19,10 +19,10 @@ func (a *app) eventsCommand() *cobra.Command {
 		Long:              "Show what was done on this node, oldest first: when, to which volume, through which\ndoor and by whom. A deleted volume's events stay.",
 		Example:           "  berth events db\n  berth events --follow",
 		Args:              operands,
-		ValidArgsFunction: a.completeVolume,
+		ValidArgsFunction: completeVolume(a.settings),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if req.Volume = optional(args); req.Follow {
-				return a.bounded(cmd.Context(), func(ctx context.Context) error { return a.followEvents(ctx, req) })
+				return a.bounded(cmd.Context(), func(ctx context.Context) error { return followEvents(ctx, a, req) })
 			}
 			events, t := []manager.Event{}, table{{"TIME", "VOLUME", "ACTION", "DOOR", "CALLER", "RESULT"}}
 			err := a.use(cmd.Context(), func(ctx context.Context, s service) error {
@@ -37,7 +37,7 @@ func (a *app) eventsCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return a.print(events, t)
+			return a.out.print(events, t)
 		},
 	}
 	cmd.Flags().BoolVarP(&req.Follow, "follow", "f", false, "go on with new events, a line each; needs an agent")
@@ -45,17 +45,17 @@ func (a *app) eventsCommand() *cobra.Command {
 }
 
 // followEvents needs an agent: nothing else could happen while this process had the root.
-func (a *app) followEvents(ctx context.Context, req manager.EventsRequest) error {
-	agent, err := a.dialAgent(ctx)
+func followEvents(ctx context.Context, a *app, req manager.EventsRequest) error {
+	agent, err := a.settings.dialAgent(ctx)
 	if err != nil {
 		return fmt.Errorf("--follow needs an agent: %w", err)
 	}
 	defer agent.Close()
 	for event, err := range agent.Events(ctx, req) {
-		if err == nil && a.json {
-			err = a.writeJSON(event, "")
+		if err == nil && a.out.json {
+			err = a.out.writeJSON(event, "")
 		} else if err == nil {
-			err = a.print(nil, table{eventCells(event)})
+			err = a.out.print(nil, table{eventCells(event)})
 		}
 		if err != nil {
 			return err

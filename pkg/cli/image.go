@@ -30,7 +30,7 @@ type exported struct {
 	Size   int64  `json:"size"`
 }
 
-func (a *app) exportCommand() *cobra.Command {
+func exportCommand(a *app) *cobra.Command {
 	var req manager.ExportRequest
 	cmd := &cobra.Command{
 		Use:   "export NAME FILE",
@@ -46,7 +46,7 @@ appears only once it is whole. - is standard output.`,
 			export := func(write func(sparse.Image) (int64, error)) error {
 				return a.useFor(cmd.Context(), req.Volume, func(ctx context.Context, s service) error {
 					v, _ := s.Get(ctx, manager.GetRequest{Volume: req.Volume}) // the export meets any failure too
-					image, stop := a.showCopy(req.Volume, s.Export(ctx, req), v.Size)
+					image, stop := a.out.showCopy(req.Volume, s.Export(ctx, req), v.Size)
 					defer stop()
 					size, err := write(image)
 					res.Size = size
@@ -54,19 +54,19 @@ appears only once it is whole. - is standard output.`,
 				})
 			}
 			if res.File == "-" {
-				if isTerminal(a.stdout) {
+				if isTerminal(a.out.stdout) {
 					return wrongCall("standard output is a terminal: give a file, or a pipe")
 				}
 				// A reader that leaves must not kill this process before it has put the volume back.
 				signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE)
-				return export(func(image sparse.Image) (int64, error) { return sparse.Stream(a.stdout, image) })
+				return export(func(image sparse.Image) (int64, error) { return sparse.Stream(a.out.stdout, image) })
 			}
 			if err := writeNew(res.File, func(file *os.File) error {
 				return export(func(image sparse.Image) (int64, error) { return sparse.Write(file, image) })
 			}); err != nil {
 				return err
 			}
-			return a.report(res, "exported %s to %s (%s)", req.Volume, res.File, bytesize.Format(res.Size))
+			return a.out.report(res, "exported %s to %s (%s)", req.Volume, res.File, bytesize.Format(res.Size))
 		},
 	}
 	cmd.Flags().StringVar(&req.Snapshot, "snapshot", "", "export the volume as its `SNAPSHOT` has it")
@@ -105,7 +105,7 @@ func writeNew(path string, fill func(*os.File) error) error {
 }
 
 // createFromFile makes a volume from the image at path, or for - on standard input.
-func (a *app) createFromFile(ctx context.Context, req manager.ProvisionRequest, path string) (v manager.Volume, err error) {
+func createFromFile(ctx context.Context, a *app, req manager.ProvisionRequest, path string) (v manager.Volume, err error) {
 	file := os.Stdin
 	if path != "-" {
 		if file, err = os.Open(path); err != nil {
@@ -130,7 +130,7 @@ func (a *app) createFromFile(ctx context.Context, req manager.ProvisionRequest, 
 	}
 	req.Size = cmp.Or(req.Size, size)
 	err = a.useFor(ctx, req.Name, func(ctx context.Context, s service) (err error) {
-		image, stop := a.showCopy(req.Name, sparse.ReadFile(file), cmp.Or(size, req.Size))
+		image, stop := a.out.showCopy(req.Name, sparse.ReadFile(file), cmp.Or(size, req.Size))
 		defer stop()
 		req.FromImage = image
 		v, err = s.Provision(ctx, req)
@@ -141,9 +141,9 @@ func (a *app) createFromFile(ctx context.Context, req manager.ProvisionRequest, 
 }
 
 // showCopy shows on a terminal how far the image has been read, until stop is called.
-func (a *app) showCopy(name string, image sparse.Image, size int64) (_ sparse.Image, stop func()) {
+func (c *console) showCopy(name string, image sparse.Image, size int64) (_ sparse.Image, stop func()) {
 	var done atomic.Int64
-	stop = a.showStatus(context.Background(), func(context.Context) string {
+	stop = c.showStatus(context.Background(), func(context.Context) string {
 		return name + ": " + describeStep(manager.Step{Progress: volume.Progress{Work: "copying", Done: done.Load(), Total: size}})
 	})
 	return func(yield func(sparse.Chunk, error) bool) {

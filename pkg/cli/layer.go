@@ -16,10 +16,3 @@ func Layer[C any, L volume.Layer](name string, newLayer func(C) L) PluginType {
 		layer:  func(file *config.File) volume.Layer { return newLayer(file.Layers[name].(C)) },
 	}
 }
-
-func (a *app) newLayers(file *config.File) (layers []volume.Layer) {
-	for _, t := range a.layers {
-		layers = append(layers, t.layer(file))
-	}
-	return layers
-}

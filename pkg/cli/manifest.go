@@ -18,7 +18,7 @@ import (
 
 // addManifestImport gives the import command its second form, -f FILE, which
 // takes some of the first form's flags from req.
-func (a *app) addManifestImport(cmd *cobra.Command, req *manager.ImportRequest) {
+func addManifestImport(a *app, cmd *cobra.Command, req *manager.ImportRequest) {
 	var paths []string
 	cmd.Flags().StringArrayVarP(&paths, "filename", "f", nil, "import the Kubernetes manifests in `FILE`, or - for standard input (repeatable)")
 	cmd.Long += `
@@ -46,24 +46,24 @@ and print its StorageClasses as configuration. Importing twice changes nothing.`
 		if paths == nil {
 			return importOne(cmd, args)
 		}
-		return a.importManifests(cmd.Context(), paths, manifest.Options{
+		return importManifests(cmd.Context(), a, paths, manifest.Options{
 			Plugin: req.Plugin, DryRun: req.DryRun, Own: req.Own, FormatIfBlank: req.FormatIfBlank,
 		})
 	}
 }
 
-func (a *app) importManifests(ctx context.Context, paths []string, options manifest.Options) error {
+func importManifests(ctx context.Context, a *app, paths []string, options manifest.Options) error {
 	var objects manifest.File
 	for _, path := range paths {
 		if err := readManifest(&objects, path); err != nil {
 			return err
 		}
 	}
-	settings, err := a.loadConfig()
+	file, err := a.settings.loadConfig()
 	if err != nil {
 		return err
 	}
-	options.Secrets = settings.Secrets
+	options.Secrets = file.Secrets
 
 	var report manifest.Report
 	err = a.use(ctx, func(ctx context.Context, s service) (err error) {
@@ -74,7 +74,7 @@ func (a *app) importManifests(ctx context.Context, paths []string, options manif
 	if len(report.Items) == 0 {
 		return err
 	}
-	return cmp.Or(a.printImport(report), err, report.Err())
+	return cmp.Or(printImport(a.out, report), err, report.Err())
 }
 
 func readManifest(into *manifest.File, path string) (err error) {
@@ -95,20 +95,20 @@ func readManifest(into *manifest.File, path string) (err error) {
 	return nil
 }
 
-func (a *app) printImport(report manifest.Report) error {
+func printImport(out *console, report manifest.Report) error {
 	items := table{{"KIND", "NAME", "RESULT", "DETAIL"}}
 	for _, item := range report.Items {
 		items.add(item.Kind, item.Name, string(item.Result), item.Detail)
 		for _, warning := range item.Warnings {
-			a.warn("warning: %s %s: %s", item.Kind, item.Name, warning)
+			out.warn("warning: %s %s: %s", item.Kind, item.Name, warning)
 		}
 	}
-	if err := a.print(report, items); err != nil || a.json || report.Config == "" {
+	if err := out.print(report, items); err != nil || out.json || report.Config == "" {
 		return err
 	}
-	fmt.Fprint(a.stdout, "\n# Merge this into the configuration file:\n")
+	fmt.Fprint(out.stdout, "\n# Merge this into the configuration file:\n")
 	for line := range strings.Lines(report.Config) {
-		fmt.Fprintln(a.stdout, escape(strings.TrimSuffix(line, "\n")))
+		fmt.Fprintln(out.stdout, escape(strings.TrimSuffix(line, "\n")))
 	}
 	return nil
 }

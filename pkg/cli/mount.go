@@ -11,7 +11,7 @@ import (
 	"github.com/berth-volumes/berth/pkg/manager"
 )
 
-func (a *app) mountCommand() *cobra.Command {
+func mountCommand(a *app) *cobra.Command {
 	var req manager.SetUpRequest
 	var scratch bool
 	var made manager.ProvisionRequest
@@ -24,7 +24,7 @@ func (a *app) mountCommand() *cobra.Command {
   berth mount db --workload pg --target /srv/pg --sub-path data --owner 70:70 --mode 0700
   berth mount work --workload build-7 --scratch --size 10Gi`,
 		Args:              operands,
-		ValidArgsFunction: a.completeVolume,
+		ValidArgsFunction: completeVolume(a.settings),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if req.Volume = args[0]; req.Force && !req.TakeOver {
 				return wrongCall("--force goes with --take-over")
@@ -38,10 +38,10 @@ func (a *app) mountCommand() *cobra.Command {
 			switch {
 			case err != nil:
 				return err
-			case a.json:
-				return a.printJSON(mount)
+			case a.out.json:
+				return a.out.printJSON(mount)
 			}
-			_, err = fmt.Fprintln(a.stdout, mount.Path) // unescaped: scripts use it
+			_, err = fmt.Fprintln(a.out.stdout, mount.Path) // unescaped: scripts use it
 			return err
 		},
 	}

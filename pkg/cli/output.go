@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"io"
 	"slices"
 	"strconv"
 	"strings"
@@ -13,10 +14,20 @@ import (
 	"unicode/utf16"
 	"unicode/utf8"
 
+	"k8s.io/utils/clock"
+
 	"github.com/berth-volumes/berth/pkg/internal/options"
 	"github.com/berth-volumes/berth/pkg/manager"
 	"github.com/berth-volumes/berth/util/bytesize"
 )
+
+// console is where a command prints.
+type console struct {
+	stdout, stderr io.Writer
+	clock          clock.WithTicker
+	// json and debug are the global flags -o json and --debug.
+	json, debug bool
+}
 
 // escape makes text safe for one line of a terminal, whoever wrote it.
 func escape(text string) string {
@@ -34,21 +45,21 @@ func escape(text string) string {
 }
 
 // warn writes one line to standard error.
-func (a *app) warn(format string, args ...any) {
+func (c *console) warn(format string, args ...any) {
 	text := strings.ReplaceAll(strings.TrimSpace(fmt.Sprintf(format, args...)), "\n", "; ")
-	fmt.Fprintln(a.stderr, "berth:", escape(text))
+	fmt.Fprintln(c.stderr, "berth:", escape(text))
 }
 
 // warnEach writes a line per problem. What says what kind of problem they are.
-func (a *app) warnEach(what string, problems []manager.Problem) {
+func (c *console) warnEach(what string, problems []manager.Problem) {
 	for _, p := range problems {
-		a.warn("%s %s: %s", p.Name, what, strings.TrimPrefix(p.Error, "volume "+p.Name+": "))
+		c.warn("%s %s: %s", p.Name, what, strings.TrimPrefix(p.Error, "volume "+p.Name+": "))
 	}
 }
 
 // report prints result under -o json, and otherwise one line.
-func (a *app) report(result any, format string, args ...any) error {
-	return a.print(result, table{{fmt.Sprintf(format, args...)}})
+func (c *console) report(result any, format string, args ...any) error {
+	return c.print(result, table{{fmt.Sprintf(format, args...)}})
 }
 
 // table is rows of cells, which print in columns.
@@ -57,9 +68,9 @@ type table [][]string
 func (t *table) add(cells ...string) { *t = append(*t, cells) }
 
 // print prints result under -o json, and otherwise the tables.
-func (a *app) print(result any, tables ...table) error {
-	if a.json {
-		return a.printJSON(result)
+func (c *console) print(result any, tables ...table) error {
+	if c.json {
+		return c.printJSON(result)
 	}
 	var text bytes.Buffer
 	for i, t := range tables {
@@ -76,14 +87,14 @@ func (a *app) print(result any, tables ...table) error {
 		}
 		_ = columns.Flush() // into memory
 	}
-	_, err := text.WriteTo(a.stdout)
+	_, err := text.WriteTo(c.stdout)
 	return err
 }
 
-func (a *app) printJSON(result any) error { return a.writeJSON(result, "  ") }
+func (c *console) printJSON(result any) error { return c.writeJSON(result, "  ") }
 
 // writeJSON writes one line if indent is empty.
-func (a *app) writeJSON(result any, indent string) error {
+func (c *console) writeJSON(result any, indent string) error {
 	var text, safe bytes.Buffer
 	encoder := json.NewEncoder(&text)
 	encoder.SetIndent("", indent)
@@ -101,7 +112,7 @@ func (a *app) writeJSON(result any, indent string) error {
 			fmt.Fprintf(&safe, `\u%04x`, unit)
 		}
 	}
-	_, err := safe.WriteTo(a.stdout)
+	_, err := safe.WriteTo(c.stdout)
 	return err
 }
 

@@ -15,7 +15,7 @@ import (
 	"github.com/berth-volumes/berth/pkg/volume"
 )
 
-func (a *app) pluginTestCommand() *cobra.Command {
+func pluginTestCommand(a *app) *cobra.Command {
 	var suite conformance.Config
 	var req manager.ProvisionRequest
 	var only []string
@@ -25,9 +25,9 @@ func (a *app) pluginTestCommand() *cobra.Command {
 		Long: "Check that a plugin and its backend can be trusted with data. The test makes volumes named volumetest-*, and deletes them. " +
 			"It leaves all others alone, and the root too. The status is 1 if an ability fails.",
 		Example:           "  berth plugins test loop\n  berth plugins test ceph --class fast --only snapshot,clone",
-		ValidArgsFunction: a.completePlugin,
+		ValidArgsFunction: completeConfigured(a.settings, (*config.File).PluginNames),
 		Args: func(cmd *cobra.Command, args []string) error {
-			if len(args) == 0 && a.hasPlugin(cmd.Name()) {
+			if len(args) == 0 && a.settings.hasPlugin(cmd.Name()) {
 				return nil
 			}
 			return operands(cmd, args)
@@ -36,10 +36,10 @@ func (a *app) pluginTestCommand() *cobra.Command {
 			if len(args) == 0 { // "plugins PLUGIN", for a plugin named test
 				return cmd.Parent().RunE(cmd, []string{cmd.Name()})
 			}
-			if err := a.configureSuite(&suite, args[0], req); err != nil {
+			if err := configureSuite(a, &suite, args[0], req); err != nil {
 				return err
 			}
-			return a.runSuite(cmd.Context(), suite, only)
+			return runSuite(cmd.Context(), a, suite, only)
 		},
 	}
 	flags := cmd.Flags()
@@ -57,17 +57,17 @@ func (a *app) pluginTestCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) hasPlugin(name string) bool {
-	if a.readEnvironment() != nil {
+func (s *settings) hasPlugin(name string) bool {
+	if s.readEnvironment() != nil {
 		return false
 	}
-	file, err := a.loadConfig()
+	file, err := s.loadConfig()
 	return err == nil && slices.Contains(file.PluginNames(), name)
 }
 
 // configureSuite fills in what the configuration file and the volume's flags say.
-func (a *app) configureSuite(suite *conformance.Config, name string, req manager.ProvisionRequest) error {
-	file, err := a.loadConfig()
+func configureSuite(a *app, suite *conformance.Config, name string, req manager.ProvisionRequest) error {
+	file, err := a.settings.loadConfig()
 	if err != nil {
 		return err
 	}
@@ -81,15 +81,15 @@ func (a *app) configureSuite(suite *conformance.Config, name string, req manager
 			return wrongCall("plugin %s has no class %q: 'berth capacity' lists the classes", name, req.Class)
 		}
 		if req.Options = class.Options; class.Layer.Name != "" {
-			a.warn("the test is of plugin %s alone, without the encryption of class %s", name, req.Class)
+			a.out.warn("the test is of plugin %s alone, without the encryption of class %s", name, req.Class)
 		}
 	}
-	suite.New = func() volume.Plugin { return a.newPlugin(file.Plugins[i]) }
+	suite.New = func() volume.Plugin { return a.settings.newPlugin(file.Plugins[i]) }
 	suite.Options, suite.Size, suite.Node, suite.Secrets = req.Options, req.Size, file.Node, resolver(file.Secrets)
 	return nil
 }
 
-func (a *app) runSuite(ctx context.Context, suite conformance.Config, only []string) error {
+func runSuite(ctx context.Context, a *app, suite conformance.Config, only []string) error {
 	for _, name := range only {
 		if !slices.Contains(conformance.Abilities(), name) {
 			return wrongCall("--only: there is no ability %q: use %s", name, strings.Join(conformance.Abilities(), ", "))
@@ -100,7 +100,7 @@ func (a *app) runSuite(ctx context.Context, suite conformance.Config, only []str
 	}
 	// After a signal or the timeout, the case that is running ends and cleans up.
 	return a.bounded(ctx, func(ctx context.Context) error {
-		line := a.statusLine()
+		line := a.out.statusLine()
 		report, err := conformance.Run(suite, func(name string, run func() conformance.Result) {
 			if ctx.Err() == nil && (len(only) == 0 || slices.Contains(only, name)) {
 				line.show("testing " + name)
@@ -109,12 +109,12 @@ func (a *app) runSuite(ctx context.Context, suite conformance.Config, only []str
 		})
 		line.clear()
 		for _, left := range report.Left {
-			a.warn("left behind: %s", left)
+			a.out.warn("left behind: %s", left)
 		}
 		if err != nil {
 			return err
 		}
-		return cmp.Or(a.print(report, reportTables(report)...), ctx.Err(), failIf(!report.OK()))
+		return cmp.Or(a.out.print(report, reportTables(report)...), ctx.Err(), failIf(!report.OK()))
 	})
 }
 

@@ -27,10 +27,10 @@ type statusLine struct {
 	shown    bool
 }
 
-func (a *app) statusLine() *statusLine {
-	line := &statusLine{clock: a.clock, start: a.clock.Now()}
-	if file, ok := a.stderr.(*os.File); ok && term.IsTerminal(int(file.Fd())) && os.Getenv("TERM") != "dumb" && a.log == nil {
-		line.terminal = file
+func (c *console) statusLine() *statusLine {
+	line := &statusLine{clock: c.clock, start: c.clock.Now()}
+	if isTerminal(c.stderr) && os.Getenv("TERM") != "dumb" && !c.debug {
+		line.terminal = c.stderr.(*os.File)
 	}
 	return line
 }
@@ -52,8 +52,8 @@ func (l *statusLine) clear() {
 }
 
 // showProgress follows a volume's step on a terminal, until stop is called.
-func (a *app) showProgress(ctx context.Context, s service, name string) (stop func()) {
-	return a.showStatus(ctx, func(ctx context.Context) string {
+func (c *console) showProgress(ctx context.Context, s service, name string) (stop func()) {
+	return c.showStatus(ctx, func(ctx context.Context) string {
 		if name != "" {
 			if v, err := s.Get(ctx, manager.GetRequest{Volume: name}); err == nil && v.Step != nil {
 				return name + ": " + describeStep(*v.Step)
@@ -64,8 +64,8 @@ func (a *app) showProgress(ctx context.Context, s service, name string) (stop fu
 }
 
 // showStatus keeps a terminal's status line up to date, until stop is called.
-func (a *app) showStatus(ctx context.Context, status func(context.Context) string) (stop func()) {
-	line := a.statusLine()
+func (c *console) showStatus(ctx context.Context, status func(context.Context) string) (stop func()) {
+	line := c.statusLine()
 	if line.terminal == nil {
 		return func() {}
 	}
@@ -74,7 +74,7 @@ func (a *app) showStatus(ctx context.Context, status func(context.Context) strin
 	go func() {
 		defer close(stopped)
 		defer line.clear()
-		ticker := a.clock.NewTicker(pollInterval)
+		ticker := c.clock.NewTicker(pollInterval)
 		defer ticker.Stop()
 		for {
 			select {

@@ -19,7 +19,7 @@ import (
 
 const retryInterval = 500 * time.Millisecond
 
-func (a *app) unmountCommand() *cobra.Command {
+func unmountCommand(a *app) *cobra.Command {
 	var req manager.TearDownRequest
 	var wait bool
 	cmd := &cobra.Command{
@@ -31,7 +31,7 @@ A volume is detached after its last claim, once nothing else has it open.`,
 		Example: `  berth unmount db --workload web-1
   berth unmount --workload web-1 --wait --timeout 1m`,
 		Args:              operands,
-		ValidArgsFunction: a.completeVolume,
+		ValidArgsFunction: completeVolume(a.settings),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			req.Volume = optional(args)
 			tearDown := service.TearDown
@@ -44,7 +44,7 @@ A volume is detached after its last claim, once nothing else has it open.`,
 			if err != nil {
 				return err
 			}
-			return a.reportReleased(res)
+			return reportReleased(a.out, res)
 		},
 	}
 	flags := cmd.Flags()
@@ -83,7 +83,7 @@ func tearDownAndFollow() func(service, context.Context, manager.TearDownRequest)
 	}
 }
 
-func (a *app) drainCommand() *cobra.Command {
+func drainCommand(a *app) *cobra.Command {
 	var req manager.DrainRequest
 	var wait bool
 	cmd := &cobra.Command{
@@ -100,7 +100,7 @@ func (a *app) drainCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return errors.Join(a.reportReleased(res), failIf(len(res.Releasing) > 0))
+			return errors.Join(reportReleased(a.out, res), failIf(len(res.Releasing) > 0))
 		},
 	}
 	cmd.Flags().BoolVar(&req.KeepClaims, "keep-claims", false, "keep the claims for 'berth recover' to restore, as for a shutdown")
@@ -115,7 +115,7 @@ func (a *app) release(ctx context.Context, wait bool, attempt func(context.Conte
 	if !wait {
 		return attempt(ctx)
 	}
-	line := a.statusLine()
+	line := a.out.statusLine()
 	defer line.clear()
 	err = a.bounded(ctx, func(ctx context.Context) error {
 		var obstacle error
@@ -140,7 +140,7 @@ func (a *app) release(ctx context.Context, wait bool, attempt func(context.Conte
 	return total, err
 }
 
-func (a *app) reportReleased(res manager.ReleaseResult) error {
-	a.warnEach("is still releasing", res.Releasing)
-	return a.report(res, "released %s", count(res.Released, "claim"))
+func reportReleased(out *console, res manager.ReleaseResult) error {
+	out.warnEach("is still releasing", res.Releasing)
+	return out.report(res, "released %s", count(res.Released, "claim"))
 }

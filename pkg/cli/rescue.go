@@ -12,7 +12,7 @@ import (
 	"github.com/berth-volumes/berth/pkg/manager"
 )
 
-func (a *app) recoverCommand() *cobra.Command {
+func recoverCommand(a *app) *cobra.Command {
 	var rebuild bool
 	cmd := &cobra.Command{
 		Use:   "recover",
@@ -25,31 +25,31 @@ Work that has stalled is listed, and does not change the status: see 'berth canc
 		Args: operands,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if rebuild {
-				return a.rebuild(cmd.Context())
+				return rebuildState(cmd.Context(), a)
 			}
 			res, err := call(cmd.Context(), a, "", service.Recover, manager.RecoverRequest{})
 			if err != nil {
 				return err
 			}
-			a.warnEach("was not recovered", res.Failed)
-			a.warnEach("has stalled", res.Stalled)
-			a.warnEach("is still releasing", res.Releasing)
-			a.warnEach("was lost to another node", res.Lost)
+			a.out.warnEach("was not recovered", res.Failed)
+			a.out.warnEach("has stalled", res.Stalled)
+			a.out.warnEach("is still releasing", res.Releasing)
+			a.out.warnEach("was lost to another node", res.Lost)
 			for _, path := range res.Leftovers {
-				a.warn("%s belongs to no volume and is not empty: it was left alone", path)
+				a.out.warn("%s belongs to no volume and is not empty: it was left alone", path)
 			}
 			line := fmt.Sprintf("checked %s, %d failed", count(res.Volumes, "volume"), len(res.Failed))
 			if len(res.Stalled) > 0 {
 				line += fmt.Sprintf(", %d stalled", len(res.Stalled))
 			}
-			return errors.Join(a.report(res, "%s", line), failIf(len(res.Failed) > 0))
+			return errors.Join(a.out.report(res, "%s", line), failIf(len(res.Failed) > 0))
 		},
 	}
 	cmd.Flags().BoolVar(&rebuild, "rebuild", false, "replace a lost or damaged state file, from backend tags and live mounts")
 	return cmd
 }
 
-func (a *app) rebuild(ctx context.Context) error {
+func rebuildState(ctx context.Context, a *app) error {
 	return a.alone(ctx, func(ctx context.Context, c manager.Config) error {
 		res, err := manager.Rebuild(ctx, c)
 		if err != nil {
@@ -57,16 +57,16 @@ func (a *app) rebuild(ctx context.Context) error {
 		}
 		for i, warning := range res.Warnings {
 			res.Warnings[i] = advice.Reword(warning, res.Remedies...)
-			a.warn("%s", res.Warnings[i])
+			a.out.warn("%s", res.Warnings[i])
 		}
 		if res.KeptAside != "" {
-			a.warn("the old state file is kept as %s", res.KeptAside)
+			a.out.warn("the old state file is kept as %s", res.KeptAside)
 		}
-		return a.report(res, "rebuilt %s, %s and %s", count(res.Volumes, "volume"), count(res.Snapshots, "snapshot"), count(res.Claims, "claim"))
+		return a.out.report(res, "rebuilt %s, %s and %s", count(res.Volumes, "volume"), count(res.Snapshots, "snapshot"), count(res.Claims, "claim"))
 	})
 }
 
-func (a *app) cancelCommand() *cobra.Command {
+func cancelCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use:   "cancel NAME",
 		Short: "Give up a volume's unfinished work",
@@ -74,14 +74,14 @@ func (a *app) cancelCommand() *cobra.Command {
 'berth show' and 'berth snapshot ls' list such work. None there is a success.`,
 		Example:           "  berth cancel db",
 		Args:              operands,
-		ValidArgsFunction: a.completeVolume,
+		ValidArgsFunction: completeVolume(a.settings),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			res, err := call(cmd.Context(), a, args[0], service.Cancel, manager.CancelRequest{Volume: args[0]})
 			switch {
 			case err != nil:
 				return err
 			case len(res.Cancelled) == 0:
-				return a.report(res, "%s has no unfinished work", args[0])
+				return a.out.report(res, "%s has no unfinished work", args[0])
 			}
 			var t table
 			for _, op := range res.Cancelled {
@@ -90,18 +90,18 @@ func (a *app) cancelCommand() *cobra.Command {
 			if res.Left != "" {
 				t.add(res.Left)
 			}
-			return a.print(res, t)
+			return a.out.print(res, t)
 		},
 	}
 }
 
-func (a *app) repairCommand() *cobra.Command {
+func repairCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use:               "repair NAME",
 		Short:             "Check and fix the filesystem of an unmounted volume",
 		Example:           "  berth repair db",
 		Args:              operands,
-		ValidArgsFunction: a.completeVolume,
+		ValidArgsFunction: completeVolume(a.settings),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			res, err := call(cmd.Context(), a, args[0], service.Repair, manager.RepairRequest{Volume: args[0]})
 			if err != nil {
@@ -116,7 +116,7 @@ func (a *app) repairCommand() *cobra.Command {
 			if !res.Unchecked {
 				t.add(args[0] + " is ready to mount")
 			}
-			return a.print(res, t)
+			return a.out.print(res, t)
 		},
 	}
 }

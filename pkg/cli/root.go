@@ -4,39 +4,14 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
-	"log/slog"
-	"os"
-	"path/filepath"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-	"k8s.io/utils/clock"
 )
 
-const defaultRoot = "/var/lib/berth"
-
-// app is what every command shares.
-type app struct {
-	types, layers  []PluginType
-	stdout, stderr io.Writer
-	clock          clock.WithTicker
-
-	// root and configPath are absolute. An empty configPath means the default.
-	root       string
-	configPath string
-	timeout    time.Duration
-	json       bool
-	debug      bool
-	// log is nil without --debug.
-	log *slog.Logger
-	// parsed says that the arguments were well formed.
-	parsed bool
-}
-
-func (a *app) rootCommand() *cobra.Command {
+func rootCommand(a *app) *cobra.Command {
 	cobra.EnableCommandSorting = false
 	root := group(&cobra.Command{Use: "berth", Short: "Provision, attach and mount volumes for the workloads of a Linux node"})
 	root.Example = `  berth create db --size 1Gi
@@ -44,10 +19,10 @@ func (a *app) rootCommand() *cobra.Command {
   berth unmount db --workload web-1
   berth delete db`
 	root.SilenceErrors, root.SilenceUsage = true, true
-	root.Version = a.version().Version
+	root.Version = a.settings.version().Version
 	root.Flags().Bool("version", false, "print the version") // leaves -v to the commands
-	root.SetOut(a.stdout)
-	root.SetErr(a.stderr)
+	root.SetOut(a.out.stdout)
+	root.SetErr(a.out.stderr)
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		if cmd.HasSubCommands() && cmd.Flags().NArg() > 0 { // the flag was meant for a mistyped command
 			return cmp.Or(cmd.Args(cmd, cmd.Flags().Args()), err)
@@ -61,15 +36,17 @@ func (a *app) rootCommand() *cobra.Command {
 		if err := cmp.Or(cmd.ValidateRequiredFlags(), refuseEmpty(cmd.Flags())); err != nil {
 			return err
 		}
-		a.parsed = true
-		if a.debug {
-			if err := a.logSteps(); err != nil {
+		if a.parsed = true; cmd.Name() == cobra.ShellCompRequestCmd { // no other command should pay for this
+			addCompletions(a.settings, root)
+		}
+		if a.out.debug {
+			if err := a.settings.logSteps(); err != nil {
 				return err
 			}
 		}
-		return a.readEnvironment()
+		return a.settings.readEnvironment()
 	}
-	a.globalFlags(root)
+	globalFlags(a, root)
 
 	add := func(title string, commands ...*cobra.Command) {
 		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
@@ -78,22 +55,24 @@ func (a *app) rootCommand() *cobra.Command {
 			root.AddCommand(cmd)
 		}
 	}
-	add("Volumes", a.createCommand(), a.importCommand(), a.listCommand(), a.showCommand(), a.expandCommand(),
-		a.updateCommand(), a.renameCommand(), a.snapshotCommand(), a.rollbackCommand(), a.moveCommand(), a.exportCommand(),
-		a.deleteCommand(), a.undeleteCommand(), a.forgetCommand())
-	add("Workloads", a.mountCommand(), a.unmountCommand(), a.runCommand())
-	add("Backends", a.pluginsCommand(), a.capacityCommand(), a.discoverCommand())
-	add("Rescue", a.doctorCommand(), a.recoverCommand(), a.cancelCommand(), a.repairCommand(), a.wipeCommand())
-	add("Nodes", a.agentCommand(), a.nodesCommand(), a.eventsCommand(), a.drainCommand(), a.detachCommand(), a.clusterCommand())
-	root.AddCommand(a.versionCommand())
-	a.addCompletionCommand(root)
+	add("Volumes", createCommand(a), importCommand(a), listCommand(a), showCommand(a), expandCommand(a),
+		updateCommand(a), renameCommand(a), snapshotCommand(a), rollbackCommand(a), moveCommand(a), exportCommand(a),
+		deleteCommand(a), undeleteCommand(a), forgetCommand(a))
+	add("Workloads", mountCommand(a), unmountCommand(a), runCommand(a))
+	add("Backends", pluginsCommand(a), capacityCommand(a), discoverCommand(a))
+	add("Rescue", doctorCommand(a), recoverCommand(a), cancelCommand(a), repairCommand(a), wipeCommand(a))
+	add("Nodes", agentCommand(a), nodesCommand(a), eventsCommand(a), drainCommand(a), detachCommand(a), clusterCommand(a))
+	root.AddCommand(versionCommand(a))
+	root.InitDefaultCompletionCmd()
+	completion, _, _ := root.Find([]string{"completion"})
+	group(completion).Example = "  source <(berth completion bash)"
 	return root
 }
 
-func (a *app) globalFlags(root *cobra.Command) {
+func globalFlags(a *app, root *cobra.Command) {
 	flags := root.PersistentFlags()
-	pathFlag(flags, &a.root, "root", "keep state and mounts in `DIR` (default $BERTH_ROOT or "+defaultRoot+")")
-	pathFlag(flags, &a.configPath, "config", "read `FILE` (default $BERTH_CONFIG or /etc/berth/config.yaml)")
+	pathFlag(flags, &a.settings.root, "root", "keep state and mounts in `DIR` (default $BERTH_ROOT or "+defaultRoot+")")
+	pathFlag(flags, &a.settings.configPath, "config", "read `FILE` (default $BERTH_CONFIG or /etc/berth/config.yaml)")
 	flags.Func("timeout", "give up after `DURATION`, such as 30s (default never)", func(text string) (err error) {
 		if a.timeout, err = time.ParseDuration(text); err != nil || a.timeout < 0 {
 			return fmt.Errorf("%.40q is not a duration: write it as 30s or 5m", text)
@@ -101,23 +80,12 @@ func (a *app) globalFlags(root *cobra.Command) {
 		return nil
 	})
 	flags.FuncP("output", "o", "print as `FORMAT`: table or json (default table)", func(text string) error {
-		if a.json = strings.EqualFold(text, "json"); !a.json && !strings.EqualFold(text, "table") {
+		if a.out.json = strings.EqualFold(text, "json"); !a.out.json && !strings.EqualFold(text, "table") {
 			return fmt.Errorf("unknown format %.40q: use table or json", text)
 		}
 		return nil
 	})
-	flags.BoolVar(&a.debug, "debug", false, "log each step to standard error, if no agent does the work")
-}
-
-// readEnvironment fills in the global options that no flag gave.
-func (a *app) readEnvironment() (err error) {
-	if a.configPath = cmp.Or(a.configPath, os.Getenv("BERTH_CONFIG")); a.configPath != "" {
-		if a.configPath, err = filepath.Abs(a.configPath); err != nil {
-			return err
-		}
-	}
-	a.root, err = filepath.Abs(cmp.Or(a.root, os.Getenv("BERTH_ROOT"), defaultRoot))
-	return err
+	flags.BoolVar(&a.out.debug, "debug", false, "log each step to standard error, if no agent does the work")
 }
 
 // group makes cmd one that only holds others.

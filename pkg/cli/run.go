@@ -19,7 +19,7 @@ import (
 	"github.com/berth-volumes/berth/util/bytesize"
 )
 
-func (a *app) runCommand() *cobra.Command {
+func runCommand(a *app) *cobra.Command {
 	var shared manager.SetUpRequest
 	var volumes, scratch []string
 	var class string
@@ -48,7 +48,7 @@ its exit status is Berth's. --timeout limits mounting and releasing, not the com
 			case class != "" && len(scratch) == 0:
 				return wrongCall("--class goes with --scratch")
 			}
-			return a.run(cmd.Context(), claims, argv)
+			return run(cmd.Context(), a, claims, argv)
 		},
 	}
 	flags := cmd.Flags()
@@ -117,7 +117,7 @@ func parseClaims(volumes, scratch []string, class string, shared manager.SetUpRe
 
 // run ties the claims to the command's process and not to its own. If it is
 // killed, the command keeps its volumes, and recovery releases them afterwards.
-func (a *app) run(ctx context.Context, claims []manager.SetUpRequest, argv []string) error {
+func run(ctx context.Context, a *app, claims []manager.SetUpRequest, argv []string) error {
 	process, err := gate.Start(argv)
 	if err != nil {
 		return fmt.Errorf("cannot start %s: %w", argv[0], err)
@@ -130,7 +130,7 @@ func (a *app) run(ctx context.Context, claims []manager.SetUpRequest, argv []str
 		asked = true
 		for _, claim := range claims {
 			claim.Workload, claim.Until, claim.PID = workload, manager.UntilExit, process.Pid
-			stop := a.showProgress(ctx, s, claim.Volume)
+			stop := a.out.showProgress(ctx, s, claim.Volume)
 			_, err := s.SetUp(ctx, claim)
 			if stop(); err != nil {
 				return err
@@ -144,7 +144,7 @@ func (a *app) run(ctx context.Context, claims []manager.SetUpRequest, argv []str
 	status, waitErr := process.Wait()
 	stopRelay()
 
-	released := !asked || a.releaseAfterRun(ctx, workload)
+	released := !asked || releaseAfterRun(ctx, a, workload)
 	switch err := errors.Join(setUpErr, waitErr); {
 	case err != nil:
 		return err
@@ -155,11 +155,11 @@ func (a *app) run(ctx context.Context, claims []manager.SetUpRequest, argv []str
 }
 
 // releaseAfterRun reports whether the workload's claims went.
-func (a *app) releaseAfterRun(ctx context.Context, workload string) bool {
+func releaseAfterRun(ctx context.Context, a *app, workload string) bool {
 	res, err := call(ctx, a, "", service.TearDown, manager.TearDownRequest{Workload: workload})
-	a.warnEach("is still releasing", res.Releasing)
+	a.out.warnEach("is still releasing", res.Releasing)
 	if err != nil {
-		a.warn("%s ('berth recover' finishes the release)", advice.Text(err))
+		a.out.warn("%s ('berth recover' finishes the release)", advice.Text(err))
 	}
 	return err == nil
 }

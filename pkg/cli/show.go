@@ -17,7 +17,7 @@ import (
 	"github.com/berth-volumes/berth/util/bytesize"
 )
 
-func (a *app) listCommand() *cobra.Command {
+func listCommand(a *app) *cobra.Command {
 	var req manager.ListRequest
 	var quiet bool
 	cmd := &cobra.Command{
@@ -40,7 +40,7 @@ func (a *app) listCommand() *cobra.Command {
 					t.add(v.Name)
 				}
 			}
-			return a.print(res.Volumes, t)
+			return a.out.print(res.Volumes, t)
 		},
 	}
 	cmd.Flags().StringVar(&req.Plugin, "plugin", "", "list only the volumes of `PLUGIN`")
@@ -92,7 +92,7 @@ func when(condition bool, text string) string {
 	return ""
 }
 
-func (a *app) showCommand() *cobra.Command {
+func showCommand(a *app) *cobra.Command {
 	var quick bool
 	cmd := &cobra.Command{
 		Use:               "show NAME",
@@ -100,13 +100,13 @@ func (a *app) showCommand() *cobra.Command {
 		Short:             "Show a volume's settings, state, usage, health, claims and holders",
 		Example:           "  berth show db",
 		Args:              operands,
-		ValidArgsFunction: a.completeVolume,
+		ValidArgsFunction: completeVolume(a.settings),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			v, err := call(cmd.Context(), a, "", service.Get, manager.GetRequest{Volume: args[0], Stats: !quick, CheckBackend: !quick, Snapshots: true})
 			if err != nil {
 				return err
 			}
-			return a.print(v, describe(v, a.clock.Now())...)
+			return a.out.print(v, describe(v, a.clock.Now())...)
 		},
 	}
 	cmd.Flags().BoolVar(&quick, "quick", false, "show only the record: ask neither the mount nor the backend")
@@ -165,7 +165,7 @@ func fieldsTable(v manager.Volume, now time.Time) (t table) {
 	field("Was", v.DeletedName)
 	field("Kept until", timeCell(v.KeptUntil))
 	field("Mount options", when(v.MountOptionCount > 0, fmt.Sprint(v.MountOptionCount, ", which Berth never prints")))
-	settings := manager.ProvisionRequest{Options: manager.Options{
+	asked := manager.ProvisionRequest{Options: manager.Options{
 		Spec:    volume.Spec{Parameters: v.Parameters, MkfsOptions: v.MkfsOptions, Secrets: v.Secrets, Layer: v.Layer},
 		SubPath: v.SubPath, Owner: v.Owner, Mode: v.Mode, Labels: v.Labels, Policy: v.Policy,
 	}}
@@ -174,7 +174,7 @@ func fieldsTable(v manager.Volume, now time.Time) (t table) {
 		if option.Kind == options.Words {
 			separator = " "
 		}
-		field(title(option.Key), strings.Join(option.Values(settings), separator))
+		field(title(option.Key), strings.Join(option.Values(asked), separator))
 	}
 	field("Context", pairsCell(v.Context))
 	field("Topology", setCell(v.Topology, func(t volume.Topology) string { return "{" + pairsCell(t) + "}" }))

@@ -10,15 +10,15 @@ import (
 	"github.com/berth-volumes/berth/pkg/manager"
 )
 
-func (a *app) snapshotCommand() *cobra.Command {
+func snapshotCommand(a *app) *cobra.Command {
 	cmd := group(&cobra.Command{Use: "snapshot", Short: "Take, list and delete snapshots"})
 	cmd.Example = `  berth snapshot create db monday
   berth create db-restored --from-snapshot monday`
-	cmd.AddCommand(a.snapshotCreateCommand(), a.snapshotListCommand(), a.snapshotDeleteCommand())
+	cmd.AddCommand(snapshotCreateCommand(a), snapshotListCommand(a), snapshotDeleteCommand(a))
 	return cmd
 }
 
-func (a *app) snapshotCreateCommand() *cobra.Command {
+func snapshotCreateCommand(a *app) *cobra.Command {
 	var req manager.CreateSnapshotRequest
 	cmd := &cobra.Command{
 		Use:               "create VOLUME[,VOLUME...] NAME",
@@ -26,10 +26,10 @@ func (a *app) snapshotCreateCommand() *cobra.Command {
 		Long:              "Take a snapshot, freezing a mounted filesystem meanwhile. The same request again\nsucceeds, and keeps the earlier snapshot: give each new one a new name.\nSeveral volumes are cut at one instant, all or none, as NAME.VOLUME.",
 		Example:           "  berth snapshot create db monday\n  berth snapshot create db,wal tuesday",
 		Args:              operands,
-		ValidArgsFunction: a.completeVolume,
+		ValidArgsFunction: completeVolume(a.settings),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if req.Volume, req.Name = args[0], args[1]; strings.Contains(req.Volume, ",") {
-				return a.snapshotSeveral(cmd.Context(), manager.CreateSnapshotsRequest{
+				return snapshotSeveral(cmd.Context(), a, manager.CreateSnapshotsRequest{
 					Volumes: strings.Split(req.Volume, ","), Name: req.Name, Parameters: req.Parameters, NoFreeze: req.NoFreeze,
 				})
 			}
@@ -37,7 +37,7 @@ func (a *app) snapshotCreateCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return a.report(s, "%s", snapshotTaken(s))
+			return a.out.report(s, "%s", snapshotTaken(s))
 		},
 	}
 	pairsFlag(cmd.Flags(), &req.Parameters, "param", "pass `KEY=VALUE` to the plugin (repeatable)")
@@ -45,7 +45,7 @@ func (a *app) snapshotCreateCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) snapshotSeveral(ctx context.Context, req manager.CreateSnapshotsRequest) error {
+func snapshotSeveral(ctx context.Context, a *app, req manager.CreateSnapshotsRequest) error {
 	res, err := call(ctx, a, req.Volumes[0], service.CreateSnapshots, req)
 	if err != nil {
 		return err
@@ -54,7 +54,7 @@ func (a *app) snapshotSeveral(ctx context.Context, req manager.CreateSnapshotsRe
 	for _, s := range res.Snapshots {
 		t.add(snapshotTaken(s))
 	}
-	return a.print(res.Snapshots, t)
+	return a.out.print(res.Snapshots, t)
 }
 
 func snapshotTaken(s manager.Snapshot) string {
@@ -64,7 +64,7 @@ func snapshotTaken(s manager.Snapshot) string {
 	return fmt.Sprintf("created snapshot %s of %s", s.Name, s.Volume)
 }
 
-func (a *app) snapshotListCommand() *cobra.Command {
+func snapshotListCommand(a *app) *cobra.Command {
 	var req manager.ListSnapshotsRequest
 	cmd := &cobra.Command{
 		Use:               "ls [VOLUME]",
@@ -72,7 +72,7 @@ func (a *app) snapshotListCommand() *cobra.Command {
 		Short:             "List the snapshots of one volume, or of all",
 		Example:           "  berth snapshot ls db",
 		Args:              operands,
-		ValidArgsFunction: a.completeVolume,
+		ValidArgsFunction: completeVolume(a.settings),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			req.Volume = optional(args)
 			res, err := call(cmd.Context(), a, "", service.ListSnapshots, req)
@@ -83,17 +83,17 @@ func (a *app) snapshotListCommand() *cobra.Command {
 			for _, s := range res.Snapshots {
 				t.add(s.Name, s.Volume, s.Plugin, sizeCell(s.Size), string(s.State), timeCell(s.Created))
 				if s.LastError != "" {
-					a.warn("snapshot %s: %s", s.Name, s.LastError)
+					a.out.warn("snapshot %s: %s", s.Name, s.LastError)
 				}
 			}
-			return a.print(res.Snapshots, t)
+			return a.out.print(res.Snapshots, t)
 		},
 	}
 	cmd.Flags().StringVar(&req.Plugin, "plugin", "", "list only the snapshots of `PLUGIN`")
 	return cmd
 }
 
-func (a *app) snapshotDeleteCommand() *cobra.Command {
+func snapshotDeleteCommand(a *app) *cobra.Command {
 	var forget bool
 	cmd := &cobra.Command{
 		Use:               "delete NAME",
@@ -101,16 +101,16 @@ func (a *app) snapshotDeleteCommand() *cobra.Command {
 		Short:             "Destroy a snapshot",
 		Example:           "  berth snapshot delete monday",
 		Args:              operands,
-		ValidArgsFunction: a.completeFrom(snapshotNames),
+		ValidArgsFunction: completeFrom(a.settings, snapshotNames),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			res, err := call(cmd.Context(), a, "", service.DeleteSnapshot, manager.DeleteSnapshotRequest{Name: args[0], Forget: forget})
 			if err != nil {
 				return err
 			}
 			if forget && res.Existed {
-				return a.report(res, "forgot %s; the backend keeps %s", args[0], res.Handle)
+				return a.out.report(res, "forgot %s; the backend keeps %s", args[0], res.Handle)
 			}
-			return a.reportDeleted(res, "snapshot", args[0])
+			return reportDeleted(a.out, res, "snapshot", args[0])
 		},
 	}
 	cmd.Flags().BoolVar(&forget, "forget", false, "drop only the record, as for a backend that is gone")

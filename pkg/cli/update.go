@@ -27,7 +27,7 @@ type changes struct {
 	policy []*optionFlag
 }
 
-func (a *app) updateCommand() *cobra.Command {
+func updateCommand(a *app) *cobra.Command {
 	var c changes
 	cmd := &cobra.Command{
 		Use:   "update NAME",
@@ -40,7 +40,7 @@ keys of the context stay.`,
   berth update db --protect --label tier=gold --snapshot-every 1h --snapshot-keep 24
   berth update db --clear mount-options`,
 		Args:              operands,
-		ValidArgsFunction: a.completeVolume,
+		ValidArgsFunction: completeVolume(a.settings),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			cmd.Flags().Visit(func(flag *pflag.Flag) {
 				if flag.Name == "protect" {
@@ -57,11 +57,11 @@ keys of the context stay.`,
 			case err != nil:
 				return err
 			case v.Unchanged:
-				return a.report(v, "%s already has those settings: nothing changed", v.Name)
+				return a.out.report(v, "%s already has those settings: nothing changed", v.Name)
 			case c.countAtOnce():
-				return a.report(v, "updated %s; the change has taken effect", v.Name)
+				return a.out.report(v, "updated %s; the change has taken effect", v.Name)
 			}
-			return a.report(v, "updated %s; the change takes effect at its next mount", v.Name)
+			return a.out.report(v, "updated %s; the change takes effect at its next mount", v.Name)
 		},
 	}
 	flags := cmd.Flags()

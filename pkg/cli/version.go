@@ -17,9 +17,9 @@ type versionInfo struct {
 }
 
 // version reads what the go command stamped on the program.
-func (a *app) version() versionInfo {
+func (s *settings) version() versionInfo {
 	v := versionInfo{Version: "devel", Commit: "unknown", Go: runtime.Version()}
-	for _, t := range a.types {
+	for _, t := range s.types {
 		v.Plugins = append(v.Plugins, t.config.Name)
 	}
 	build, ok := debug.ReadBuildInfo()
@@ -40,15 +40,15 @@ func (a *app) version() versionInfo {
 	return v
 }
 
-func (a *app) versionCommand() *cobra.Command {
+func versionCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use:     "version",
 		Short:   "Print the version, the commit and the plugin types built in",
 		Example: "  berth version -o json",
 		Args:    operands,
 		RunE: func(*cobra.Command, []string) error {
-			v := a.version()
-			return a.print(v, table{
+			v := a.settings.version()
+			return a.out.print(v, table{
 				{"Version:", v.Version}, {"Commit:", v.Commit}, {"Go:", v.Go},
 				{"Build tags:", v.Tags}, {"Plugins:", strings.Join(v.Plugins, ", ")},
 			})
