@@ -89,7 +89,7 @@ func (a *abilities) expandsAlone() bool { return a.nodeHas(nodeCanExpand) && !a.
 
 // learn asks a new session what it can do.
 func (l *link) learn(s *session) (*abilities, error) {
-	ctx, cancel := context.WithTimeout(l.life, l.plugin.queryTimeout())
+	ctx, cancel := context.WithTimeout(l.life, l.config.queryTimeout())
 	defer cancel()
 	info, err := ask(ctx, l, "GetPluginInfo", s.GetPluginInfo)
 	if err != nil {
@@ -103,7 +103,7 @@ func (l *link) learn(s *session) (*abilities, error) {
 	for _, c := range plugin.GetCapabilities() {
 		switch {
 		case c.GetService().GetType() == pb.PluginCapability_Service_CONTROLLER_SERVICE:
-			a.hasController, a.ignoresController = l.serves.controller, l.plugin.config.NodeOnly
+			a.hasController, a.ignoresController = l.serves.controller, l.config.NodeOnly
 		case c.GetService().GetType() == pb.PluginCapability_Service_VOLUME_ACCESSIBILITY_CONSTRAINTS:
 			a.hasTopology = true
 		case c.GetVolumeExpansion() != nil:

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
+	"github.com/moby/locker"
 	"google.golang.org/grpc/codes"
 
 	"github.com/berth-volumes/berth/pkg/volume"
@@ -21,6 +22,13 @@ const (
 	firstDelay, longestDelay = 50 * time.Millisecond, 5 * time.Second
 )
 
+// caller is what the calls on all of a plugin's links share.
+type caller struct {
+	config Config
+	host   volume.Host
+	locks  *locker.Locker
+}
+
 // call describes one call of the driver.
 type call struct {
 	method string
@@ -34,7 +42,7 @@ type call struct {
 	once bool
 }
 
-func (p *Plugin) queryTimeout() time.Duration { return min(p.config.Timeout, maxQueryTimeout) }
+func (c Config) queryTimeout() time.Duration { return min(c.Timeout, maxQueryTimeout) }
 
 // invoke makes a call, and repeats it for a bounded time while the driver asks
 // for that or gives no answer. If no attempt can have done anything, the error
@@ -70,8 +78,8 @@ func invoke[Reply any](ctx context.Context, l *link, c call, send func(context.C
 		if !again || c.once {
 			return 0
 		}
-		l.plugin.host.Log.Debug("a CSI call failed, and may be repeated", "method", c.method, "volume", c.volume, "error", err)
-		return l.plugin.patience(mayHaveHappened)
+		l.host.Log.Debug("a CSI call failed, and may be repeated", "method", c.method, "volume", c.volume, "error", err)
+		return l.config.patience(mayHaveHappened)
 	})
 	if err == nil {
 		return reply, nil
@@ -87,11 +95,10 @@ func invoke[Reply any](ctx context.Context, l *link, c call, send func(context.C
 
 // attempt runs send once, under the call timeout, and reports it to the host.
 func (l *link) attempt(ctx context.Context, c call, send func(context.Context) error) *failure {
-	p := l.plugin
-	event := volume.Event{Kind: volume.EventBackend, Name: c.method, Plugin: p.config.Name, Volume: c.volume}
-	p.host.Observe(event)
+	event := volume.Event{Kind: volume.EventBackend, Name: c.method, Plugin: l.config.Name, Volume: c.volume}
+	l.host.Observe(event)
 	start := time.Now()
-	limited, cancel := context.WithTimeout(ctx, p.config.Timeout)
+	limited, cancel := context.WithTimeout(ctx, l.config.Timeout)
 	defer cancel()
 	var failed *failure
 	if err := send(limited); err != nil {
@@ -99,7 +106,7 @@ func (l *link) attempt(ctx context.Context, c call, send func(context.Context) e
 		event.Err = failed
 	}
 	event.Done, event.Duration = true, time.Since(start)
-	p.host.Observe(event)
+	l.host.Observe(event)
 	return failed
 }
 
@@ -112,7 +119,7 @@ func (l *link) reach(ctx context.Context) (s *session, err error) {
 		if !errors.Is(err, volume.ErrUnavailable) {
 			return 0
 		}
-		return l.plugin.patience(false)
+		return l.config.patience(false)
 	})
 	if err != nil {
 		return nil, volume.NoEffect(unreachable(ctx, err))
@@ -128,11 +135,11 @@ func unreachable(ctx context.Context, err error) error {
 
 // patience is how long a call is repeated. One that has not begun has no outcome
 // to learn, so it gives up sooner.
-func (p *Plugin) patience(begun bool) time.Duration {
+func (c Config) patience(begun bool) time.Duration {
 	if begun {
-		return p.config.RetryFor
+		return c.RetryFor
 	}
-	return min(p.config.RetryFor, restartGrace)
+	return min(c.RetryFor, restartGrace)
 }
 
 // repeat calls try until it succeeds, and returns its last error. Patience says

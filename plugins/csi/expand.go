@@ -26,15 +26,15 @@ func (p *Plugin) Expand(ctx context.Context, req volume.ExpandRequest) (volume.E
 		return volume.ExpandResult{}, err
 	}
 	if !controller.has(canExpand) {
-		return p.expandAlone(ctx, req)
+		return p.node.expandAlone(ctx, req)
 	}
 	v := req.Volume
-	c, secret, err := p.callFor(ctx, "ControllerExpandVolume", v, v.Secrets.Expand)
+	c, secret, err := p.caller.callFor(ctx, "ControllerExpandVolume", v, v.Secrets.Expand)
 	if err != nil {
 		return volume.ExpandResult{}, err
 	}
 	c.classes = expandClasses
-	reply, err := invokeAlone(ctx, p.controller, v.Handle, c, func(ctx context.Context, s *session) (*pb.ControllerExpandVolumeResponse, error) {
+	reply, err := invokeAlone(ctx, p.controller.link, v.Handle, c, func(ctx context.Context, s *session) (*pb.ControllerExpandVolumeResponse, error) {
 		return s.ControllerExpandVolume(ctx, &pb.ControllerExpandVolumeRequest{
 			VolumeId: v.Handle, CapacityRange: &pb.CapacityRange{RequiredBytes: req.Size}, Secrets: secret, VolumeCapability: capabilityOf(v.Spec),
 		})
@@ -46,7 +46,7 @@ func (p *Plugin) Expand(ctx context.Context, req volume.ExpandRequest) (volume.E
 	if err != nil || reply.GetNodeExpansionRequired() {
 		return volume.ExpandResult{Size: size}, err
 	}
-	s, err := p.siteOf(v, "")
+	s, err := p.node.siteOf(v, "")
 	return volume.ExpandResult{Size: size, Complete: err == nil && s.checkDeviceSize(size) == nil}, nil
 }
 
@@ -61,22 +61,22 @@ func grownSize(method string, given, asked int64) (int64, error) {
 
 // expandAlone is Expand with no controller's help. It asks the driver at once
 // where it can, so that a size is not recorded before the driver has given it.
-func (p *Plugin) expandAlone(ctx context.Context, req volume.ExpandRequest) (volume.ExpandResult, error) {
-	node, err := p.node.reach(ctx)
+func (n nodeService) expandAlone(ctx context.Context, req volume.ExpandRequest) (volume.ExpandResult, error) {
+	node, err := n.reach(ctx)
 	if err != nil {
 		return volume.ExpandResult{}, err
 	}
 	if !node.expandsAlone() {
 		return volume.ExpandResult{}, unsupported(node.abilities, "grow volumes")
 	}
-	s, err := p.siteOf(req.Volume, "")
+	s, err := n.siteOf(req.Volume, "")
 	if err != nil {
 		return volume.ExpandResult{}, err
 	}
 	if found, err := s.look(); err != nil || s.Releasing || !s.shows(found) {
 		return volume.ExpandResult{Size: req.Size}, nil
 	}
-	size, err := p.expandAt(ctx, req.Volume, s, req.Size)
+	size, err := n.expandAt(ctx, req.Volume, s, req.Size)
 	if err == nil {
 		size, err = grownSize("NodeExpandVolume", size, req.Size)
 	}
@@ -91,7 +91,7 @@ func (p *Plugin) ExpandNode(ctx context.Context, req volume.ExpandNodeRequest) e
 		return err
 	}
 	v := req.Volume
-	s, err := p.siteOf(v, req.Global.Path)
+	s, err := p.node.siteOf(v, req.Global.Path)
 	switch {
 	case err != nil:
 		return err
@@ -100,7 +100,7 @@ func (p *Plugin) ExpandNode(ctx context.Context, req volume.ExpandNodeRequest) e
 	case req.Global.Path == "":
 		return volume.NoEffect(volume.Errorf(volume.ErrInUse, "a CSI driver grows only a mounted filesystem: mount the volume to finish"))
 	}
-	size, err := p.expandAt(ctx, v, s, v.Size)
+	size, err := p.node.expandAt(ctx, v, s, v.Size)
 	if err != nil {
 		return err
 	}
@@ -113,23 +113,23 @@ func (p *Plugin) ExpandNode(ctx context.Context, req volume.ExpandNodeRequest) e
 }
 
 // expandAt calls NodeExpandVolume, and returns the size that it tells, if any.
-func (p *Plugin) expandAt(ctx context.Context, v volume.Volume, s *site, size int64) (int64, error) {
-	c, secret, err := p.callFor(ctx, "NodeExpandVolume", v, cmp.Or(v.Secrets.ExpandNode, v.Secrets.Expand))
+func (n nodeService) expandAt(ctx context.Context, v volume.Volume, s *site, size int64) (int64, error) {
+	c, secret, err := n.callFor(ctx, "NodeExpandVolume", v, cmp.Or(v.Secrets.ExpandNode, v.Secrets.Expand))
 	if err != nil {
 		return 0, err
 	}
 	c.classes = expandClasses
 	expand := func(ctx context.Context, driver *session) (*pb.NodeExpandVolumeResponse, error) {
 		return driver.NodeExpandVolume(ctx, &pb.NodeExpandVolumeRequest{
-			VolumeId: v.Handle, VolumePath: p.forDriver(s.Target), StagingTargetPath: p.stagingFor(driver.abilities, s),
+			VolumeId: v.Handle, VolumePath: n.config.forDriver(s.Target), StagingTargetPath: n.config.stagingFor(driver.abilities, s),
 			CapacityRange: &pb.CapacityRange{RequiredBytes: size}, VolumeCapability: capabilityOf(v.Spec), Secrets: secret,
 		})
 	}
 	wasSmall := s.checkDeviceSize(size) != nil
-	reply, err := invokeAlone(ctx, p.node, v.Handle, c, expand)
+	reply, err := invokeAlone(ctx, n.link, v.Handle, c, expand)
 	if err == nil && wasSmall && !s.block && s.checkDeviceSize(size) == nil {
 		// A hypervisor may have grown the device just after the driver looked at it.
-		reply, err = invokeAlone(ctx, p.node, v.Handle, c, expand)
+		reply, err = invokeAlone(ctx, n.link, v.Handle, c, expand)
 		err = afterEffects(err)
 	}
 	return reply.GetCapacityBytes(), err

@@ -27,7 +27,7 @@ type services struct{ node, controller bool }
 
 // link is the way to one endpoint. It connects when it is needed.
 type link struct {
-	plugin   *Plugin
+	*caller
 	endpoint endpoint
 	serves   services
 
@@ -37,6 +37,12 @@ type link struct {
 	// last is the latest session, which may have ended.
 	last atomic.Pointer[session]
 }
+
+// controllerService makes, finds and attaches volumes.
+type controllerService struct{ *link }
+
+// nodeService has the driver put volumes at their sites on this node, and take them away.
+type nodeService struct{ *link }
 
 // session is one connection, and what the process behind it can do. It never
 // reconnects, so a restarted driver is always asked for its abilities again.
@@ -50,9 +56,9 @@ type session struct {
 
 func (s *session) alive() bool { return s != nil && s.conn.GetState() == connectivity.Ready }
 
-func (p *Plugin) newLink(to endpoint, serves services) *link {
+func (c *caller) newLink(to endpoint, serves services) *link {
 	life, end := context.WithCancel(context.Background())
-	return &link{plugin: p, endpoint: to, serves: serves, life: life, end: end}
+	return &link{caller: c, endpoint: to, serves: serves, life: life, end: end}
 }
 
 func (l *link) close() {

@@ -30,11 +30,11 @@ type listing struct {
 // It cuts the driver's own pages to size, as a driver that is asked for a short
 // page may end the listing there.
 func (p *Plugin) List(ctx context.Context, req volume.ListRequest) (volume.ListResult, error) {
-	if err := p.require(ctx, canList, "list volumes"); err != nil {
+	if err := p.controller.require(ctx, canList, "list volumes"); err != nil {
 		return volume.ListResult{}, err
 	}
 	token, after, _ := strings.Cut(req.PageToken, resumeAfter)
-	page, next, err := p.listPage(ctx, token)
+	page, next, err := p.controller.listPage(ctx, token)
 	slices.SortFunc(page, func(a, b listing) int { return strings.Compare(a.Handle, b.Handle) })
 	page = slices.DeleteFunc(page, func(listed listing) bool { return listed.Handle <= after })
 	if req.PageSize > 0 && len(page) > req.PageSize {
@@ -47,12 +47,12 @@ func (p *Plugin) List(ctx context.Context, req volume.ListRequest) (volume.ListR
 	return result, err
 }
 
-func (p *Plugin) listPage(ctx context.Context, token string) (page []listing, next string, err error) {
+func (ctl controllerService) listPage(ctx context.Context, token string) (page []listing, next string, err error) {
 	c := call{method: "ListVolumes", classes: classes{codes.NotFound: volume.ErrUnavailable}}
 	if token != "" {
 		c.classes[codes.Aborted] = volume.ErrConflict // the token has expired
 	}
-	reply, err := invoke(ctx, p.controller, c, func(ctx context.Context, s *session) (*pb.ListVolumesResponse, error) {
+	reply, err := invoke(ctx, ctl.link, c, func(ctx context.Context, s *session) (*pb.ListVolumesResponse, error) {
 		return s.ListVolumes(ctx, &pb.ListVolumesRequest{StartingToken: token})
 	})
 	for _, entry := range reply.GetEntries() {
@@ -63,16 +63,16 @@ func (p *Plugin) listPage(ctx context.Context, token string) (page []listing, ne
 
 // lookUp returns what the driver tells of v, which may be nothing: a listing
 // can skip a volume that exists, and an advertised call may be missing.
-func (p *Plugin) lookUp(ctx context.Context, a *abilities, v volume.Volume) (found listing, err error) {
+func (ctl controllerService) lookUp(ctx context.Context, a *abilities, v volume.Volume) (found listing, err error) {
 	switch {
 	case a.has(canGet):
 		var reply *pb.ControllerGetVolumeResponse
-		reply, err = invokeAlone(ctx, p.controller, v.Handle, call{method: "ControllerGetVolume", volume: v.Name}, func(ctx context.Context, s *session) (*pb.ControllerGetVolumeResponse, error) {
+		reply, err = invokeAlone(ctx, ctl.link, v.Handle, call{method: "ControllerGetVolume", volume: v.Name}, func(ctx context.Context, s *session) (*pb.ControllerGetVolumeResponse, error) {
 			return s.ControllerGetVolume(ctx, &pb.ControllerGetVolumeRequest{VolumeId: v.Handle})
 		})
 		found = listing{volumeFrom(reply.GetVolume()), reply.GetStatus().GetPublishedNodeIds()}
 	case a.has(canList):
-		found, err = p.search(ctx, v.Handle)
+		found, err = ctl.search(ctx, v.Handle)
 	}
 	if codeOf(err) == codes.Unimplemented {
 		return listing{}, nil
@@ -80,11 +80,11 @@ func (p *Plugin) lookUp(ctx context.Context, a *abilities, v volume.Volume) (fou
 	return found, err
 }
 
-func (p *Plugin) search(ctx context.Context, id string) (listing, error) {
+func (ctl controllerService) search(ctx context.Context, id string) (listing, error) {
 	seen := map[string]bool{}
 	for token, listings := "", 1; !seen[token]; {
 		seen[token] = true
-		page, next, err := p.listPage(ctx, token)
+		page, next, err := ctl.listPage(ctx, token)
 		if errors.Is(err, volume.ErrConflict) && listings < maxListings {
 			token, listings = "", listings+1
 			clear(seen)
@@ -104,7 +104,7 @@ func (p *Plugin) search(ctx context.Context, id string) (listing, error) {
 // Capacity implements [volume.CapacityReporter] with GetCapacity, for volumes
 // that this node can reach.
 func (p *Plugin) Capacity(ctx context.Context, req volume.CapacityRequest) (volume.Capacity, error) {
-	if err := p.require(ctx, canCapacity, "report its capacity"); err != nil {
+	if err := p.controller.require(ctx, canCapacity, "report its capacity"); err != nil {
 		return volume.Capacity{}, err
 	}
 	here, err := p.here(ctx)
@@ -115,7 +115,7 @@ func (p *Plugin) Capacity(ctx context.Context, req volume.CapacityRequest) (volu
 	spec, params := req.Spec, splitParameters(req.Spec.Parameters)
 	spec.FS = params.fs(spec)
 	c := call{method: "GetCapacity", hidden: hiddenText(spec.MountOptions)}
-	reply, err := invoke(ctx, p.controller, c, func(ctx context.Context, s *session) (*pb.GetCapacityResponse, error) {
+	reply, err := invoke(ctx, p.controller.link, c, func(ctx context.Context, s *session) (*pb.GetCapacityResponse, error) {
 		return s.GetCapacity(ctx, &pb.GetCapacityRequest{VolumeCapabilities: []*pb.VolumeCapability{capabilityOf(spec)}, Parameters: params.driver, AccessibleTopology: here})
 	})
 	return volume.Capacity{Available: max(reply.GetAvailableCapacity(), 0)}, err

@@ -9,11 +9,11 @@ import (
 // lock keeps one call in flight for each volume id, and returns the function that
 // lets the next one in. The manager never overlaps the calls that change a
 // volume, but Stats and Validate come at any time.
-func (p *Plugin) lock(ctx context.Context, id string) (func(), error) {
-	unlock := func() { _ = p.locks.Unlock(id) } // it fails only for an id that is not locked
+func (c *caller) lock(ctx context.Context, id string) (func(), error) {
+	unlock := func() { _ = c.locks.Unlock(id) } // it fails only for an id that is not locked
 	locked := make(chan struct{})
 	go func() {
-		p.locks.Lock(id)
+		c.locks.Lock(id)
 		select {
 		case locked <- struct{}{}:
 		case <-ctx.Done():
@@ -30,7 +30,7 @@ func (p *Plugin) lock(ctx context.Context, id string) (func(), error) {
 
 // invokeAlone is [invoke] under the lock of the volume with the given id.
 func invokeAlone[Reply any](ctx context.Context, l *link, id string, c call, send func(context.Context, *session) (*Reply, error)) (*Reply, error) {
-	unlock, err := l.plugin.lock(ctx, id)
+	unlock, err := l.lock(ctx, id)
 	if err != nil {
 		return nil, err
 	}

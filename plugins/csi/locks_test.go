@@ -13,11 +13,11 @@ func TestAWaiterThatGivesUpDoesNotKeepTheLock(t *testing.T) {
 	gone, cancel := context.WithCancel(t.Context())
 	cancel()
 	for range 100 {
-		unlock, err := p.lock(t.Context(), "id")
+		unlock, err := p.caller.lock(t.Context(), "id")
 		if err != nil {
 			t.Fatal(err)
 		}
-		if _, err := p.lock(gone, "id"); !errors.Is(err, context.Canceled) || !errors.Is(err, volume.ErrNoEffect) {
+		if _, err := p.caller.lock(gone, "id"); !errors.Is(err, context.Canceled) || !errors.Is(err, volume.ErrNoEffect) {
 			t.Fatalf("got %v, want it cancelled and without effect", err)
 		}
 		unlock()

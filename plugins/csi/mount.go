@@ -20,40 +20,40 @@ var errAbsent = errors.New("not published")
 // MountDevice implements [volume.DeviceMounter] with NodeStageVolume and
 // NodePublishVolume. It verifies a volume that is mounted without the driver.
 func (p *Plugin) MountDevice(ctx context.Context, req volume.MountDeviceRequest) (volume.GlobalMount, error) {
-	unlock, err := p.lock(ctx, req.Volume.Handle)
+	unlock, err := p.caller.lock(ctx, req.Volume.Handle)
 	if err != nil {
 		return volume.GlobalMount{}, err
 	}
 	defer unlock()
-	s, err := p.siteOf(req.Volume, req.Path)
+	s, err := p.node.siteOf(req.Volume, req.Path)
 	if err != nil {
 		return volume.GlobalMount{}, err
 	}
 	if s.Releasing {
-		if err := p.release(ctx, req.Volume, s); err != nil {
+		if err := p.node.release(ctx, req.Volume, s); err != nil {
 			return volume.GlobalMount{}, err
 		}
 	}
 	found, err := s.look()
 	switch {
 	case errors.Is(err, volume.ErrNotFound):
-		err = p.publishAfresh(ctx, req, s)
+		err = p.node.publishAfresh(ctx, req, s)
 	case errors.Is(err, volume.ErrUnavailable) && s.noted && !s.block:
-		err = p.republish(ctx, req, s, errDead)
+		err = p.node.republish(ctx, req, s, errDead)
 	case err != nil:
 	case s.isForeign(found, req.Previous):
 		err = errForeign(s)
-	case p.isForAnother(s, req.Workload):
-		err = p.republish(ctx, req, s, nil)
+	case p.caller.config.isForAnother(s, req.Workload):
+		err = p.node.republish(ctx, req, s, nil)
 	case !s.shows(found):
-		err = p.publish(ctx, req, s)
+		err = p.node.publish(ctx, req, s)
 	}
 	if err != nil {
 		return volume.GlobalMount{}, err
 	}
-	global, err := p.expose(ctx, req, s)
+	global, err := s.expose(ctx, req)
 	if err == nil && s.Standing == nil && !s.block {
-		err = p.noteStanding(ctx, req.Volume, global, s)
+		err = s.noteStanding(ctx, req.Volume, global)
 	}
 	return global, afterEffects(err)
 }
@@ -78,27 +78,27 @@ func errForeign(s *site) error {
 var errDead = volume.NoEffect(volume.Errorf(volume.ErrConflict, "what the CSI driver published is dead: release all of its claims, then mount it again"))
 
 // republish replaces what is published. If that has users, it stays, and the result is inUse.
-func (p *Plugin) republish(ctx context.Context, req volume.MountDeviceRequest, s *site, inUse error) error {
-	err := p.takeDown(ctx, volume.UnmountDeviceRequest{Volume: req.Volume, Global: req.Previous, Path: req.Path}, s, true)
+func (n nodeService) republish(ctx context.Context, req volume.MountDeviceRequest, s *site, inUse error) error {
+	err := n.takeDown(ctx, volume.UnmountDeviceRequest{Volume: req.Volume, Global: req.Previous, Path: req.Path}, s, true)
 	if errors.Is(err, volume.ErrInUse) {
 		return inUse
 	} else if err != nil {
 		return err
 	}
-	return afterEffects(p.publish(ctx, req, s))
+	return afterEffects(n.publish(ctx, req, s))
 }
 
 // publishAfresh publishes at a target that shows nothing.
-func (p *Plugin) publishAfresh(ctx context.Context, req volume.MountDeviceRequest, s *site) error {
+func (n nodeService) publishAfresh(ctx context.Context, req volume.MountDeviceRequest, s *site) error {
 	restoring, unclaimed := s.noted, req.Previous.Path == ""
 	if unclaimed {
 		s.Standing = nil
 	}
-	err := p.publish(ctx, req, s)
+	err := n.publish(ctx, req, s)
 	if restoring && unclaimed && errors.Is(err, errAbsent) {
 		// The driver trusts its record of mounts that a reboot took away.
-		if err = p.release(ctx, req.Volume, s); err == nil {
-			err = p.publish(ctx, req, s)
+		if err = n.release(ctx, req.Volume, s); err == nil {
+			err = n.publish(ctx, req, s)
 		}
 		return afterEffects(err)
 	}
@@ -106,39 +106,39 @@ func (p *Plugin) publishAfresh(ctx context.Context, req volume.MountDeviceReques
 }
 
 // publish has the driver put the volume at the target, and checks that it did.
-func (p *Plugin) publish(ctx context.Context, req volume.MountDeviceRequest, s *site) error {
+func (n nodeService) publish(ctx context.Context, req volume.MountDeviceRequest, s *site) error {
 	v := req.Volume
 	var err error
 	if v.Spec, err = withLabel(v.Spec, req.SELinuxLabel); err != nil {
 		return err
 	}
-	driver, err := p.node.reach(ctx)
+	driver, err := n.reach(ctx)
 	if err != nil {
 		return err
 	}
-	staging := p.stagingFor(driver.abilities, s)
+	staging := n.config.stagingFor(driver.abilities, s)
 	var stageSecret volume.Secret
 	if staging != "" {
-		if stageSecret, err = p.secret(ctx, v.Secrets.Stage); err != nil {
+		if stageSecret, err = n.secret(ctx, v.Secrets.Stage); err != nil {
 			return err
 		}
 	}
-	publishSecret, err := p.secret(ctx, v.Secrets.Publish)
+	publishSecret, err := n.secret(ctx, v.Secrets.Publish)
 	if err != nil {
 		return err
 	}
 	// The driver may keep the first secret, and repeat it in the second call's error.
 	c := call{volume: v.Name, hidden: hiddenText(v.MountOptions, stageSecret, publishSecret)}
 
-	if s.Published, s.Workload = (volume.GlobalMount{}), ""; p.config.PodInfo {
+	if s.Published, s.Workload = (volume.GlobalMount{}), ""; n.config.PodInfo {
 		s.Workload = req.Workload
 	}
-	if err := p.makeSite(s, staging != ""); err != nil {
+	if err := s.prepare(staging != "", n.config.CreateTarget); err != nil {
 		return err
 	}
 	if staging != "" {
 		c.method = "NodeStageVolume"
-		if _, err := invoke(ctx, p.node, c, func(ctx context.Context, driver *session) (*pb.NodeStageVolumeResponse, error) {
+		if _, err := invoke(ctx, n.link, c, func(ctx context.Context, driver *session) (*pb.NodeStageVolumeResponse, error) {
 			return driver.NodeStageVolume(ctx, &pb.NodeStageVolumeRequest{
 				VolumeId: v.Handle, PublishContext: req.Attachment.Context, VolumeContext: v.Context,
 				StagingTargetPath: staging, VolumeCapability: capabilityOf(v.Spec), Secrets: stageSecret,
@@ -148,10 +148,10 @@ func (p *Plugin) publish(ctx context.Context, req volume.MountDeviceRequest, s *
 		}
 	}
 	c.method = "NodePublishVolume"
-	if _, err := invoke(ctx, p.node, c, func(ctx context.Context, driver *session) (*pb.NodePublishVolumeResponse, error) {
+	if _, err := invoke(ctx, n.link, c, func(ctx context.Context, driver *session) (*pb.NodePublishVolumeResponse, error) {
 		return driver.NodePublishVolume(ctx, &pb.NodePublishVolumeRequest{
-			VolumeId: v.Handle, PublishContext: req.Attachment.Context, VolumeContext: p.publishContext(req),
-			StagingTargetPath: staging, TargetPath: p.forDriver(s.Target),
+			VolumeId: v.Handle, PublishContext: req.Attachment.Context, VolumeContext: n.publishContext(req),
+			StagingTargetPath: staging, TargetPath: n.config.forDriver(s.Target),
 			VolumeCapability: capabilityOf(v.Spec), Readonly: req.ReadOnly, Secrets: publishSecret,
 		})
 	}); err != nil {
@@ -181,8 +181,8 @@ func withLabel(spec volume.Spec, label string) (volume.Spec, error) {
 	return spec, nil
 }
 
-// makeSite notes the site, and makes the paths that are the caller's to make.
-func (p *Plugin) makeSite(s *site, stages bool) error {
+// prepare notes the site, and makes the paths that are the caller's to make.
+func (s *site) prepare(stages, createTarget bool) error {
 	if err := s.save(); err != nil {
 		return err
 	}
@@ -190,7 +190,7 @@ func (p *Plugin) makeSite(s *site, stages bool) error {
 	if stages {
 		dirs = append(dirs, s.Staging)
 	}
-	if p.config.CreateTarget && !s.block {
+	if createTarget && !s.block {
 		dirs = append(dirs, s.Target)
 	}
 	for _, dir := range dirs {
@@ -198,7 +198,7 @@ func (p *Plugin) makeSite(s *site, stages bool) error {
 			return err
 		}
 	}
-	if _, err := os.Lstat(s.Target); err != nil && p.config.CreateTarget && s.block {
+	if _, err := os.Lstat(s.Target); err != nil && createTarget && s.block {
 		return os.WriteFile(s.Target, nil, 0o600)
 	}
 	return nil
@@ -230,7 +230,7 @@ func sameFile(a, b string) bool {
 }
 
 // expose puts what is at a private target at the global path.
-func (p *Plugin) expose(ctx context.Context, req volume.MountDeviceRequest, s *site) (volume.GlobalMount, error) {
+func (s *site) expose(ctx context.Context, req volume.MountDeviceRequest) (volume.GlobalMount, error) {
 	switch {
 	case s.block:
 		req.Device = s.Published.Device
@@ -241,7 +241,7 @@ func (p *Plugin) expose(ctx context.Context, req volume.MountDeviceRequest, s *s
 	if err := os.MkdirAll(req.Path, 0o750); err != nil {
 		return volume.GlobalMount{}, err
 	}
-	if _, err := p.Binder.SetUp(ctx, volume.SetUpRequest{Volume: req.Volume, Global: s.Published, Path: req.Path, MountSpec: volume.MountSpec{ReadOnly: req.ReadOnly}}); err != nil {
+	if _, err := (disk.Binder{}).SetUp(ctx, volume.SetUpRequest{Volume: req.Volume, Global: s.Published, Path: req.Path, MountSpec: volume.MountSpec{ReadOnly: req.ReadOnly}}); err != nil {
 		return volume.GlobalMount{}, err
 	}
 	return disk.Inspect(req.Path)

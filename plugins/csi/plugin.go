@@ -22,11 +22,10 @@ import (
 type Plugin struct {
 	disk.Binder
 
-	config Config
-	host   volume.Host
-	// node and controller are the same link if one endpoint serves both.
-	node, controller *link
-	locks            *locker.Locker
+	caller *caller
+	// node and controller share a link if one endpoint serves both.
+	node       nodeService
+	controller controllerService
 	// compared is the last pair of drivers that were compared for a mismatch.
 	compared *atomic.Value
 }
@@ -53,32 +52,32 @@ var _ interface {
 
 // New returns a plugin for the driver that config names. Init reports a bad config.
 func New(config Config) *Plugin {
-	return &Plugin{config: config.withDefaults(), locks: locker.New(), compared: new(atomic.Value)}
+	return &Plugin{caller: &caller{config: config.withDefaults(), locks: locker.New()}, compared: new(atomic.Value)}
 }
 
 // Name implements [volume.Plugin].
-func (p *Plugin) Name() string { return p.config.Name }
+func (p *Plugin) Name() string { return p.caller.config.Name }
 
 // Init implements [volume.Plugin]. The driver need not be up.
 func (p *Plugin) Init(host volume.Host) error {
-	if err := p.config.check(); err != nil {
+	if err := p.caller.config.check(); err != nil {
 		return err
 	}
-	node, err := parseEndpoint("endpoint", p.config.Endpoint)
+	node, err := parseEndpoint("endpoint", p.caller.config.Endpoint)
 	if err != nil {
 		return err
 	}
 	controller := node
-	if p.config.ControllerEndpoint != "" {
-		if controller, err = parseEndpoint("controllerEndpoint", p.config.ControllerEndpoint); err != nil {
+	if p.caller.config.ControllerEndpoint != "" {
+		if controller, err = parseEndpoint("controllerEndpoint", p.caller.config.ControllerEndpoint); err != nil {
 			return err
 		}
 	}
-	p.host = host
-	p.node = p.newLink(node, services{node: true, controller: controller == node && !p.config.NodeOnly})
-	p.controller = p.node
+	p.caller.host = host
+	p.node.link = p.caller.newLink(node, services{node: true, controller: controller == node && !p.caller.config.NodeOnly})
+	p.controller.link = p.node.link
 	if controller != node {
-		p.controller = p.newLink(controller, services{controller: true})
+		p.controller.link = p.caller.newLink(controller, services{controller: true})
 	}
 	return nil
 }
@@ -92,10 +91,10 @@ func (p *Plugin) Close() error {
 }
 
 func (p *Plugin) links() []*link {
-	if p.node == nil {
+	if p.node.link == nil {
 		return nil
 	}
-	return slices.Compact([]*link{p.node, p.controller})
+	return slices.Compact([]*link{p.node.link, p.controller.link})
 }
 
 // Info implements [volume.Plugin]. While the driver is down it gives what the
@@ -106,7 +105,7 @@ func (p *Plugin) Info(ctx context.Context) (volume.Info, error) {
 		return volume.Info{}, err
 	}
 	controller := node
-	if p.controller != p.node {
+	if p.controller.link != p.node.link {
 		if controller, err = p.controller.describe(ctx); err != nil {
 			return volume.Info{}, err
 		}
@@ -133,13 +132,13 @@ func (p *Plugin) Info(ctx context.Context) (volume.Info, error) {
 func (p *Plugin) compare(node, controller *abilities) {
 	pair := [2]string{node.String(), controller.String()}
 	if p.compared.Swap(pair) != pair && pair[0] != pair[1] {
-		p.host.Log.Warn("the CSI node and controller services differ in name or version", "node", pair[0], "controller", pair[1])
+		p.caller.host.Log.Warn("the CSI node and controller services differ in name or version", "node", pair[0], "controller", pair[1])
 	}
 }
 
 // CheckHealth implements [volume.HealthChecker] with Probe.
 func (p *Plugin) CheckHealth(ctx context.Context, _ volume.CheckHealthRequest) error {
-	ctx, cancel := context.WithTimeout(ctx, p.queryTimeout())
+	ctx, cancel := context.WithTimeout(ctx, p.caller.config.queryTimeout())
 	defer cancel()
 	for _, link := range p.links() {
 		reply, err := invoke(ctx, link, call{method: "Probe", once: true}, func(ctx context.Context, s *session) (*pb.ProbeResponse, error) {
@@ -162,7 +161,7 @@ func (p *Plugin) CheckNode(ctx context.Context, req volume.CheckNodeRequest) (vo
 	if err != nil {
 		return result, err
 	}
-	check := volume.Check{Name: "CSI driver " + p.config.Name, Status: volume.CheckOK, Detail: "ready at " + p.config.Endpoint}
+	check := volume.Check{Name: "CSI driver " + p.caller.config.Name, Status: volume.CheckOK, Detail: "ready at " + p.caller.config.Endpoint}
 	if err := p.checkDriver(ctx); err != nil {
 		check.Status, check.Detail = volume.CheckFailed, err.Error()
 	}
@@ -172,8 +171,8 @@ func (p *Plugin) CheckNode(ctx context.Context, req volume.CheckNodeRequest) (vo
 
 // checkDriver is CheckHealth for a plugin that may not have had Init.
 func (p *Plugin) checkDriver(ctx context.Context) error {
-	if p.node == nil {
-		p = New(p.config)
+	if p.node.link == nil {
+		p = New(p.caller.config)
 		if err := p.Init(volume.Host{Log: slog.New(slog.DiscardHandler), Observe: func(volume.Event) {}}); err != nil {
 			return err
 		}

@@ -14,13 +14,13 @@ import (
 
 // publishContext returns the volume context for NodePublishVolume. With PodInfo it
 // has the keys that a kubelet adds, and the claim's other labels.
-func (p *Plugin) publishContext(req volume.MountDeviceRequest) map[string]string {
-	if !p.config.PodInfo || req.Workload == "" {
+func (n nodeService) publishContext(req volume.MountDeviceRequest) map[string]string {
+	if !n.config.PodInfo || req.Workload == "" {
 		return req.Volume.Context
 	}
 	pod := map[string]string{
 		"pod.name": req.Workload, "pod.namespace": "default", "serviceAccount.name": "default",
-		"pod.uid": uuid.NewSHA1(uuid.Nil, []byte(p.host.Node+"/"+req.Workload)).String(),
+		"pod.uid": uuid.NewSHA1(uuid.Nil, []byte(n.host.Node+"/"+req.Workload)).String(),
 	}
 	for key, value := range req.Labels {
 		if key != "pod.namespace" && key != "pod.uid" && key != "serviceAccount.name" {
@@ -38,8 +38,8 @@ func (p *Plugin) publishContext(req volume.MountDeviceRequest) map[string]string
 }
 
 // isForAnother reports whether the site must be published again for a workload.
-func (p *Plugin) isForAnother(s *site, workload string) bool {
-	return p.config.PodInfo && workload != "" && s.noted && s.Workload != workload
+func (c Config) isForAnother(s *site, workload string) bool {
+	return c.PodInfo && workload != "" && s.noted && s.Workload != workload
 }
 
 func errForAnother(class error, s *site) error {
@@ -51,12 +51,12 @@ func errForAnother(class error, s *site) error {
 
 // checkWorkload refuses a claim of a volume that was published for another workload.
 func (p *Plugin) checkWorkload(ctx context.Context, req volume.SetUpRequest) error {
-	if !p.config.PodInfo {
+	if !p.caller.config.PodInfo {
 		return nil
 	}
-	s, err := p.siteOf(req.Volume, req.Global.Path)
+	s, err := p.node.siteOf(req.Volume, req.Global.Path)
 	// A claim from before PodInfo was set keeps its mount.
-	if err != nil || !p.isForAnother(s, req.Workload) || isMounted(req.Path) {
+	if err != nil || !p.caller.config.isForAnother(s, req.Workload) || isMounted(req.Path) {
 		return err
 	}
 	found, err := p.Holders(ctx, volume.HoldersRequest{Volume: req.Volume, Global: req.Global})

@@ -38,7 +38,7 @@ func (p *Plugin) Prepare(ctx context.Context, req volume.PrepareRequest) (volume
 	}
 	var err error
 	if spec.FS == "" && !spec.Block && req.Blank && !imported {
-		if spec.FS, err = p.defaultFS(ctx); err != nil {
+		if spec.FS, err = p.node.defaultFS(ctx); err != nil {
 			return volume.Spec{}, err
 		}
 	}
@@ -49,7 +49,7 @@ func (p *Plugin) Prepare(ctx context.Context, req volume.PrepareRequest) (volume
 		return volume.Spec{}, err
 	}
 	if !imported {
-		if _, err := p.secret(ctx, spec.Secrets.Provision); err != nil {
+		if _, err := p.caller.secret(ctx, spec.Secrets.Provision); err != nil {
 			return volume.Spec{}, volume.Errorf(volume.ErrInvalid, "%s", err.Error())
 		}
 	}
@@ -57,11 +57,11 @@ func (p *Plugin) Prepare(ctx context.Context, req volume.PrepareRequest) (volume
 }
 
 // defaultFS is empty for most drivers, as one that serves shares may refuse any type.
-func (p *Plugin) defaultFS(ctx context.Context) (string, error) {
-	if p.config.FS != "" {
-		return p.config.FS, nil
+func (n nodeService) defaultFS(ctx context.Context) (string, error) {
+	if n.config.FS != "" {
+		return n.config.FS, nil
 	}
-	driver, err := p.node.describe(ctx)
+	driver, err := n.describe(ctx)
 	if err != nil {
 		return "", err
 	}

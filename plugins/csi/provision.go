@@ -12,8 +12,8 @@ import (
 )
 
 // require fails with ErrUnsupported unless the controller has the capability.
-func (p *Plugin) require(ctx context.Context, capability pb.ControllerServiceCapability_RPC_Type, what string) error {
-	s, err := p.controller.reach(ctx)
+func (ctl controllerService) require(ctx context.Context, capability pb.ControllerServiceCapability_RPC_Type, what string) error {
+	s, err := ctl.reach(ctx)
 	if err == nil && !s.has(capability) {
 		return unsupported(s.abilities, what)
 	}
@@ -38,10 +38,10 @@ func (p *Plugin) here(ctx context.Context) (*pb.Topology, error) {
 // returned beside the error, for the manager to delete. With NoWait, a copy that
 // the driver answers with ABORTED is in progress.
 func (p *Plugin) Provision(ctx context.Context, req volume.ProvisionRequest) (volume.Volume, error) {
-	if err := p.require(ctx, canCreate, "create volumes: import an existing one"); err != nil {
+	if err := p.controller.require(ctx, canCreate, "create volumes: import an existing one"); err != nil {
 		return volume.Volume{}, err
 	}
-	source, err := p.sourceOf(ctx, req)
+	source, err := p.controller.sourceOf(ctx, req)
 	if err != nil {
 		return volume.Volume{}, err
 	}
@@ -49,7 +49,7 @@ func (p *Plugin) Provision(ctx context.Context, req volume.ProvisionRequest) (vo
 	if err != nil {
 		return volume.Volume{}, err
 	}
-	c, secret, err := p.callFor(ctx, "CreateVolume", volume.Volume{Name: req.Tags.Name, Spec: req.Spec}, req.Spec.Secrets.Provision)
+	c, secret, err := p.caller.callFor(ctx, "CreateVolume", volume.Volume{Name: req.Tags.Name, Spec: req.Spec}, req.Spec.Secrets.Provision)
 	if err != nil {
 		return volume.Volume{}, err
 	}
@@ -74,10 +74,10 @@ func (p *Plugin) Provision(ctx context.Context, req volume.ProvisionRequest) (vo
 	if req.Clone != nil {
 		busy = req.Clone.Handle
 	}
-	reply, err := invokeAlone(ctx, p.controller, busy, c, func(ctx context.Context, s *session) (*pb.CreateVolumeResponse, error) {
+	reply, err := invokeAlone(ctx, p.controller.link, busy, c, func(ctx context.Context, s *session) (*pb.CreateVolumeResponse, error) {
 		return s.CreateVolume(ctx, request)
 	})
-	if errors.Is(err, volume.ErrInProgress) && req.Clone != nil && p.isMountedDisk(*req.Clone) {
+	if errors.Is(err, volume.ErrInProgress) && req.Clone != nil && p.node.isMountedDisk(*req.Clone) {
 		volume.Warn(ctx, "the source took writes again while the CSI driver was still copying it: the clone is of one instant only if the driver copies from a snapshot")
 	}
 	if err != nil {
@@ -96,20 +96,14 @@ func (p *Plugin) Provision(ctx context.Context, req volume.ProvisionRequest) (vo
 	return made, nil
 }
 
-// isMountedDisk reports whether v has a filesystem of its own here, which can be frozen.
-func (p *Plugin) isMountedDisk(v volume.Volume) bool {
-	s, err := p.siteOf(v, "")
-	return err == nil && !s.block && s.Published.Device.Number != 0
-}
-
-func (p *Plugin) sourceOf(ctx context.Context, req volume.ProvisionRequest) (*pb.VolumeContentSource, error) {
+func (ctl controllerService) sourceOf(ctx context.Context, req volume.ProvisionRequest) (*pb.VolumeContentSource, error) {
 	switch {
 	case req.Snapshot != nil:
 		from := &pb.VolumeContentSource_Snapshot{Snapshot: &pb.VolumeContentSource_SnapshotSource{SnapshotId: req.Snapshot.Handle}}
-		return &pb.VolumeContentSource{Type: from}, p.require(ctx, canSnapshot, "restore snapshots")
+		return &pb.VolumeContentSource{Type: from}, ctl.require(ctx, canSnapshot, "restore snapshots")
 	case req.Clone != nil:
 		from := &pb.VolumeContentSource_Volume{Volume: &pb.VolumeContentSource_VolumeSource{VolumeId: req.Clone.Handle}}
-		return &pb.VolumeContentSource{Type: from}, p.require(ctx, canClone, "clone volumes")
+		return &pb.VolumeContentSource{Type: from}, ctl.require(ctx, canClone, "clone volumes")
 	}
 	return nil, nil
 }
@@ -121,31 +115,31 @@ func (p *Plugin) Delete(ctx context.Context, req volume.DeleteRequest) error {
 	if v.Handle == "" {
 		return volume.NoEffect(volume.Errorf(volume.ErrUnsupported, "CSI cannot delete a volume without its id"))
 	}
-	if err := p.require(ctx, canCreate, "delete volumes"); err != nil {
+	if err := p.controller.require(ctx, canCreate, "delete volumes"); err != nil {
 		return err
 	}
-	c, secret, err := p.callFor(ctx, "DeleteVolume", v, v.Secrets.Provision)
+	c, secret, err := p.caller.callFor(ctx, "DeleteVolume", v, v.Secrets.Provision)
 	if err != nil {
 		return err
 	}
 	c.classes = deleteClasses
-	_, err = invokeAlone(ctx, p.controller, v.Handle, c, func(ctx context.Context, s *session) (*pb.DeleteVolumeResponse, error) {
+	_, err = invokeAlone(ctx, p.controller.link, v.Handle, c, func(ctx context.Context, s *session) (*pb.DeleteVolumeResponse, error) {
 		return s.DeleteVolume(ctx, &pb.DeleteVolumeRequest{VolumeId: v.Handle, Secrets: secret})
 	})
 	if isVague(err) {
-		return p.explainDelete(ctx, v, err)
+		return p.controller.explainDelete(ctx, v, err)
 	}
 	return err
 }
 
 // explainDelete looks for the cause of a failure that names none. Some drivers
 // refuse in that way to delete the source of a snapshot.
-func (p *Plugin) explainDelete(ctx context.Context, v volume.Volume, failed error) error {
-	if p.hasSnapshots(ctx, v) {
+func (ctl controllerService) explainDelete(ctx context.Context, v volume.Volume, failed error) error {
+	if ctl.hasSnapshots(ctx, v) {
 		return volume.Errorf(volume.ErrInUse, "%s: delete the volume's snapshots first", failed.Error())
 	}
-	if a, err := p.controller.describe(ctx); err == nil {
-		if _, err := p.lookUp(ctx, a, v); errors.Is(err, volume.ErrNotFound) {
+	if a, err := ctl.describe(ctx); err == nil {
+		if _, err := ctl.lookUp(ctx, a, v); errors.Is(err, volume.ErrNotFound) {
 			return failed // the volume has gone, so a repeat can only tidy up
 		}
 	}

@@ -20,11 +20,11 @@ const (
 )
 
 // secret resolves ref, or else the plugin's default. The result is for one use.
-func (p *Plugin) secret(ctx context.Context, ref string) (volume.Secret, error) {
-	if ref = cmp.Or(ref, p.config.Secret); ref == "" {
+func (c *caller) secret(ctx context.Context, ref string) (volume.Secret, error) {
+	if ref = cmp.Or(ref, c.config.Secret); ref == "" {
 		return nil, nil
 	}
-	secret, err := p.host.Secrets(ctx, ref)
+	secret, err := c.host.Secrets(ctx, ref)
 	if err != nil {
 		// The resolver's class is dropped: ErrNotFound would speak of the volume.
 		return nil, volume.NoEffect(volume.Errorf(volume.ErrUnavailable, "cannot use secret %s: %s", ref, err.Error()))
@@ -38,8 +38,8 @@ func (p *Plugin) secret(ctx context.Context, ref string) (volume.Secret, error) 
 }
 
 // callFor describes a call about v, and resolves the secret that it carries.
-func (p *Plugin) callFor(ctx context.Context, method string, v volume.Volume, ref string) (call, volume.Secret, error) {
-	secret, err := p.secret(ctx, ref)
+func (c *caller) callFor(ctx context.Context, method string, v volume.Volume, ref string) (call, volume.Secret, error) {
+	secret, err := c.secret(ctx, ref)
 	return call{method: method, volume: v.Name, hidden: hiddenText(v.MountOptions, secret)}, secret, err
 }
 

@@ -40,22 +40,34 @@ type site struct {
 }
 
 // siteOf returns the noted site of v, or else the one that it would get.
-func (p *Plugin) siteOf(v volume.Volume, globalPath string) (*site, error) {
+func (n nodeService) siteOf(v volume.Volume, globalPath string) (*site, error) {
 	// By handle, so that a new volume never inherits from an old one of its name.
 	key := fmt.Sprintf("%.12x", sha256.Sum256([]byte(v.Handle)))
-	s := &site{file: filepath.Join(p.host.Dir, "sites", key), block: v.Block}
+	s := &site{file: filepath.Join(n.host.Dir, "sites", key), block: v.Block}
 	if err := s.load(); err != nil || s.noted {
 		return s, volume.NoEffect(err)
 	}
-	base := p.host.Dir
-	if p.config.PathRoot != "" {
-		base = filepath.Join(p.config.PathRoot, p.config.Name)
+	base := n.host.Dir
+	if n.config.PathRoot != "" {
+		base = filepath.Join(n.config.PathRoot, n.config.Name)
 	}
 	s.Staging, s.Target = filepath.Join(base, "staging", key), globalPath
-	if v.Block || p.config.PathRoot != "" {
+	if v.Block || n.config.PathRoot != "" {
 		s.Target = filepath.Join(base, "targets", key)
 	}
 	return s, nil
+}
+
+// has reports whether the driver has staged or published v here.
+func (n nodeService) has(v volume.Volume) bool {
+	s, err := n.siteOf(v, "")
+	return err == nil && s.noted && (s.published() || s.staged())
+}
+
+// isMountedDisk reports whether v has a filesystem of its own here, which can be frozen.
+func (n nodeService) isMountedDisk(v volume.Volume) bool {
+	s, err := n.siteOf(v, "")
+	return err == nil && !s.block && s.Published.Device.Number != 0
 }
 
 // load reads the site's file, if there is a sound one.
@@ -127,21 +139,21 @@ func (s *site) shows(found volume.GlobalMount) bool {
 }
 
 // forDriver returns the driver's name for a path on this node.
-func (p *Plugin) forDriver(path string) string {
-	if p.config.DriverPathRoot != "" {
-		if inside, err := filepath.Rel(p.config.PathRoot, path); err == nil && filepath.IsLocal(inside) {
-			return filepath.Join(p.config.DriverPathRoot, inside)
+func (c Config) forDriver(path string) string {
+	if c.DriverPathRoot != "" {
+		if inside, err := filepath.Rel(c.PathRoot, path); err == nil && filepath.IsLocal(inside) {
+			return filepath.Join(c.DriverPathRoot, inside)
 		}
 	}
 	return path
 }
 
 // stagingFor returns the staging path to send, which is empty if the driver does not stage.
-func (p *Plugin) stagingFor(a *abilities, s *site) string {
+func (c Config) stagingFor(a *abilities, s *site) string {
 	if !a.nodeHas(nodeCanStage) {
 		return ""
 	}
-	return p.forDriver(s.Staging)
+	return c.forDriver(s.Staging)
 }
 
 func isMounted(path string) bool {

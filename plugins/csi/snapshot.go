@@ -18,7 +18,7 @@ const secretKey = "secret"
 // CreateSnapshot implements [volume.Snapshotter]. Its parameters are those of a
 // VolumeSnapshotClass, so they may name a secret.
 func (p *Plugin) CreateSnapshot(ctx context.Context, req volume.CreateSnapshotRequest) (volume.Snapshot, error) {
-	if err := p.require(ctx, canSnapshot, "take snapshots"); err != nil {
+	if err := p.controller.require(ctx, canSnapshot, "take snapshots"); err != nil {
 		return volume.Snapshot{}, err
 	}
 	v, params := req.Volume, splitParameters(req.Parameters)
@@ -26,12 +26,12 @@ func (p *Plugin) CreateSnapshot(ctx context.Context, req volume.CreateSnapshotRe
 	if err = cmp.Or(err, checkSpec(volume.Spec{Parameters: params.driver})); err != nil {
 		return volume.Snapshot{}, volume.NoEffect(err)
 	}
-	c, secret, err := p.callFor(ctx, "CreateSnapshot", v, snapshotSecret(named, v))
+	c, secret, err := p.caller.callFor(ctx, "CreateSnapshot", v, snapshotSecret(named, v))
 	if err != nil {
 		return volume.Snapshot{}, err
 	}
 	c.classes = createClasses
-	reply, err := invokeAlone(ctx, p.controller, v.Handle, c, func(ctx context.Context, s *session) (*pb.CreateSnapshotResponse, error) {
+	reply, err := invokeAlone(ctx, p.controller.link, v.Handle, c, func(ctx context.Context, s *session) (*pb.CreateSnapshotResponse, error) {
 		return s.CreateSnapshot(ctx, &pb.CreateSnapshotRequest{SourceVolumeId: v.Handle, Name: backendName(req.Tags), Parameters: params.driver, Secrets: secret})
 	})
 	if err != nil {
@@ -56,27 +56,27 @@ func (p *Plugin) DeleteSnapshot(ctx context.Context, req volume.DeleteSnapshotRe
 	if snapshot.Handle == "" {
 		return volume.NoEffect(volume.Errorf(volume.ErrUnsupported, "CSI cannot delete a snapshot without its id"))
 	}
-	if err := p.require(ctx, canSnapshot, "delete snapshots"); err != nil {
+	if err := p.controller.require(ctx, canSnapshot, "delete snapshots"); err != nil {
 		return err
 	}
-	c, secret, err := p.callFor(ctx, "DeleteSnapshot", snapshot.Source, snapshotSecret(snapshot.Context[secretKey], snapshot.Source))
+	c, secret, err := p.caller.callFor(ctx, "DeleteSnapshot", snapshot.Source, snapshotSecret(snapshot.Context[secretKey], snapshot.Source))
 	if err != nil {
 		return err
 	}
 	c.classes = deleteClasses
-	_, err = invoke(ctx, p.controller, c, func(ctx context.Context, s *session) (*pb.DeleteSnapshotResponse, error) {
+	_, err = invoke(ctx, p.controller.link, c, func(ctx context.Context, s *session) (*pb.DeleteSnapshotResponse, error) {
 		return s.DeleteSnapshot(ctx, &pb.DeleteSnapshotRequest{SnapshotId: snapshot.Handle, Secrets: secret})
 	})
 	return err
 }
 
 // hasSnapshots reports whether the driver is known to have snapshots of v, whoever took them.
-func (p *Plugin) hasSnapshots(ctx context.Context, v volume.Volume) bool {
-	c, secret, err := p.callFor(ctx, "ListSnapshots", v, snapshotSecret("", v))
-	if err != nil || p.require(ctx, canListSnapshots, "list snapshots") != nil {
+func (ctl controllerService) hasSnapshots(ctx context.Context, v volume.Volume) bool {
+	c, secret, err := ctl.callFor(ctx, "ListSnapshots", v, snapshotSecret("", v))
+	if err != nil || ctl.require(ctx, canListSnapshots, "list snapshots") != nil {
 		return false
 	}
-	reply, _ := invoke(ctx, p.controller, c, func(ctx context.Context, s *session) (*pb.ListSnapshotsResponse, error) {
+	reply, _ := invoke(ctx, ctl.link, c, func(ctx context.Context, s *session) (*pb.ListSnapshotsResponse, error) {
 		return s.ListSnapshots(ctx, &pb.ListSnapshotsRequest{SourceVolumeId: v.Handle, Secrets: secret})
 	})
 	return slices.ContainsFunc(reply.GetEntries(), func(entry *pb.ListSnapshotsResponse_Entry) bool {

@@ -24,9 +24,9 @@ func (p *Plugin) Stats(ctx context.Context, req volume.StatsRequest) (volume.Sta
 	if err != nil || stats.Health == volume.HealthDead || stats.Health == volume.HealthUnknown {
 		return stats, err
 	}
-	usages, err := p.usages(ctx, req)
+	usages, err := p.node.usages(ctx, req)
 	if err != nil {
-		p.host.Log.Debug("no stats from the CSI driver", "volume", req.Volume.Name, "error", err)
+		p.caller.host.Log.Debug("no stats from the CSI driver", "volume", req.Volume.Name, "error", err)
 	}
 	for _, usage := range usages {
 		figures := volume.Usage{Total: usage.GetTotal(), Used: usage.GetUsed(), Available: usage.GetAvailable()}
@@ -41,28 +41,28 @@ func (p *Plugin) Stats(ctx context.Context, req volume.StatsRequest) (volume.Sta
 	return stats, nil
 }
 
-func (p *Plugin) usages(ctx context.Context, req volume.StatsRequest) ([]*pb.VolumeUsage, error) {
+func (n nodeService) usages(ctx context.Context, req volume.StatsRequest) ([]*pb.VolumeUsage, error) {
 	ctx, cancel := context.WithTimeout(ctx, statsTimeout)
 	defer cancel()
-	node, err := p.node.connect(ctx)
+	node, err := n.connect(ctx)
 	if err != nil || !node.nodeHas(nodeCanReportStats) {
 		return nil, err
 	}
 	v := req.Volume
 	impatient, cancel := context.WithTimeout(ctx, statsPatience)
 	defer cancel()
-	unlock, err := p.lock(impatient, v.Handle)
+	unlock, err := n.lock(impatient, v.Handle)
 	if err != nil {
 		return nil, err
 	}
 	defer unlock()
-	s, err := p.siteOf(v, req.Global.Path)
+	s, err := n.siteOf(v, req.Global.Path)
 	if err != nil || s.Releasing || s.Published.Path == "" {
 		return nil, err
 	}
 	c := call{method: "NodeGetVolumeStats", volume: v.Name, hidden: hiddenText(v.MountOptions), once: true}
-	reply, err := invoke(ctx, p.node, c, func(ctx context.Context, driver *session) (*pb.NodeGetVolumeStatsResponse, error) {
-		return driver.NodeGetVolumeStats(ctx, &pb.NodeGetVolumeStatsRequest{VolumeId: v.Handle, VolumePath: p.forDriver(s.Target), StagingTargetPath: p.stagingFor(driver.abilities, s)})
+	reply, err := invoke(ctx, n.link, c, func(ctx context.Context, driver *session) (*pb.NodeGetVolumeStatsResponse, error) {
+		return driver.NodeGetVolumeStats(ctx, &pb.NodeGetVolumeStatsRequest{VolumeId: v.Handle, VolumePath: n.config.forDriver(s.Target), StagingTargetPath: n.config.stagingFor(driver.abilities, s)})
 	})
 	return reply.GetUsage(), err
 }

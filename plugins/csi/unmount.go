@@ -14,12 +14,12 @@ import (
 // NodeUnstageVolume. It returns [volume.ErrInUse] for the users that it can
 // see, and only before the driver has been asked to undo anything.
 func (p *Plugin) UnmountDevice(ctx context.Context, req volume.UnmountDeviceRequest) error {
-	unlock, err := p.lock(ctx, req.Volume.Handle)
+	unlock, err := p.caller.lock(ctx, req.Volume.Handle)
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	s, err := p.siteOf(req.Volume, req.Path)
+	s, err := p.node.siteOf(req.Volume, req.Path)
 	if err != nil {
 		return err
 	}
@@ -33,31 +33,31 @@ func (p *Plugin) UnmountDevice(ctx context.Context, req volume.UnmountDeviceRequ
 	// What is known of the mount is void once its numbers may have been reused.
 	current := err == nil && s.shows(found) ||
 		req.Global.Path != "" && (!errors.Is(err, volume.ErrNotFound) || s.staged())
-	return p.takeDown(ctx, req, s, current)
+	return p.node.takeDown(ctx, req, s, current)
 }
 
 // takeDown releases the volume unless it has users. Current says that what the
 // site has noted of the mount still holds.
-func (p *Plugin) takeDown(ctx context.Context, req volume.UnmountDeviceRequest, s *site, current bool) error {
+func (n nodeService) takeDown(ctx context.Context, req volume.UnmountDeviceRequest, s *site, current bool) error {
 	if current && !s.Releasing && s.Standing != nil {
-		if err := p.checkUnused(ctx, req.Volume, s); err != nil {
+		if err := s.checkUnused(ctx, req.Volume); err != nil {
 			return err
 		}
 	}
 	// A driver that is down leaves the volume whole.
-	if _, err := p.node.reach(ctx); err != nil {
+	if _, err := n.reach(ctx); err != nil {
 		return err
 	}
 	if !s.Releasing {
-		if err := p.conceal(ctx, req, s, current); err != nil {
+		if err := s.conceal(ctx, req, current); err != nil {
 			return err
 		}
 	}
-	return afterEffects(p.release(ctx, req.Volume, s))
+	return afterEffects(n.release(ctx, req.Volume, s))
 }
 
 // conceal undoes expose. For raw block, that is also the check for users.
-func (p *Plugin) conceal(ctx context.Context, req volume.UnmountDeviceRequest, s *site, current bool) error {
+func (s *site) conceal(ctx context.Context, req volume.UnmountDeviceRequest, current bool) error {
 	switch {
 	case s.block:
 		if current {
@@ -74,7 +74,7 @@ func (p *Plugin) conceal(ctx context.Context, req volume.UnmountDeviceRequest, s
 	if bound.Path == "" {
 		bound = s.Published
 	}
-	if err := p.TearDown(ctx, volume.TearDownRequest{Volume: req.Volume, Global: bound, Path: req.Path}); err != nil {
+	if err := (disk.Binder{}).TearDown(ctx, volume.TearDownRequest{Volume: req.Volume, Global: bound, Path: req.Path}); err != nil {
 		return err
 	}
 	if isMounted(req.Path) {
@@ -84,39 +84,39 @@ func (p *Plugin) conceal(ctx context.Context, req volume.UnmountDeviceRequest, s
 }
 
 // release has the driver undo publish, and checks that it did.
-func (p *Plugin) release(ctx context.Context, v volume.Volume, s *site) error {
-	driver, err := p.node.reach(ctx)
+func (n nodeService) release(ctx context.Context, v volume.Volume, s *site) error {
+	driver, err := n.reach(ctx)
 	if err != nil {
 		return err
 	}
 	s.Releasing = true
 	if err := s.save(); err != nil {
 		// A full disk must not keep a volume attached.
-		p.host.Log.Warn("cannot note the release of a CSI volume", "volume", v.Name, "error", err)
+		n.host.Log.Warn("cannot note the release of a CSI volume", "volume", v.Name, "error", err)
 	}
 	// An error may repeat what the driver was given earlier. A secret that has gone is no obstacle.
-	stageSecret, _ := p.secret(ctx, v.Secrets.Stage)
-	publishSecret, _ := p.secret(ctx, v.Secrets.Publish)
+	stageSecret, _ := n.secret(ctx, v.Secrets.Stage)
+	publishSecret, _ := n.secret(ctx, v.Secrets.Publish)
 	c := call{method: "NodeUnpublishVolume", volume: v.Name, classes: undoClasses, hidden: hiddenText(v.MountOptions, stageSecret, publishSecret)}
 	wasPublished := s.published()
-	if _, err := invoke(ctx, p.node, c, func(ctx context.Context, driver *session) (*pb.NodeUnpublishVolumeResponse, error) {
-		return driver.NodeUnpublishVolume(ctx, &pb.NodeUnpublishVolumeRequest{VolumeId: v.Handle, TargetPath: p.forDriver(s.Target)})
+	if _, err := invoke(ctx, n.link, c, func(ctx context.Context, driver *session) (*pb.NodeUnpublishVolumeResponse, error) {
+		return driver.NodeUnpublishVolume(ctx, &pb.NodeUnpublishVolumeRequest{VolumeId: v.Handle, TargetPath: n.config.forDriver(s.Target)})
 	}); err != nil {
 		// Some drivers fail where there is nothing to unpublish. One that has just
 		// unmounted may have more to undo, so that failure stands until the next try.
 		if wasPublished || !isFinal(codeOf(err)) {
 			return afterEffects(err)
 		}
-		p.host.Log.Info("the CSI driver fails to unpublish a volume that is not published", "volume", v.Name, "error", err)
+		n.host.Log.Info("the CSI driver fails to unpublish a volume that is not published", "volume", v.Name, "error", err)
 	}
 	if s.published() {
 		return errStayed(c.method, s.Target)
 	}
-	p.tidy(v, s.Target)
+	n.tidy(v, s.Target)
 
-	if staging := p.stagingFor(driver.abilities, s); staging != "" {
+	if staging := n.config.stagingFor(driver.abilities, s); staging != "" {
 		c.method = "NodeUnstageVolume"
-		if _, err := invoke(ctx, p.node, c, func(ctx context.Context, driver *session) (*pb.NodeUnstageVolumeResponse, error) {
+		if _, err := invoke(ctx, n.link, c, func(ctx context.Context, driver *session) (*pb.NodeUnstageVolumeResponse, error) {
 			return driver.NodeUnstageVolume(ctx, &pb.NodeUnstageVolumeRequest{VolumeId: v.Handle, StagingTargetPath: staging})
 		}); err != nil {
 			return afterEffects(err)
@@ -125,7 +125,7 @@ func (p *Plugin) release(ctx context.Context, v volume.Volume, s *site) error {
 	if s.staged() {
 		return errStayed("NodeUnstageVolume", s.Staging)
 	}
-	p.tidy(v, s.Staging)
+	n.tidy(v, s.Staging)
 	return s.forget()
 }
 
@@ -134,8 +134,8 @@ func errStayed(method, path string) error {
 }
 
 // tidy removes a former mount point. Files that the driver left in it stay.
-func (p *Plugin) tidy(v volume.Volume, path string) {
+func (n nodeService) tidy(v volume.Volume, path string) {
 	if err := removeIfThere(path); err != nil {
-		p.host.Log.Warn("the CSI driver left something behind", "volume", v.Name, "error", err)
+		n.host.Log.Warn("the CSI driver left something behind", "volume", v.Name, "error", err)
 	}
 }

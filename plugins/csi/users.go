@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/berth-volumes/berth/pkg/disk"
 	"github.com/berth-volumes/berth/pkg/volume"
 	"github.com/berth-volumes/berth/util/retry"
 )
@@ -13,8 +14,8 @@ import (
 // driver's own mounts keep it busy, and so may the host's. So the mounts that
 // stand before the first claim are noted, and any other is a user.
 
-func (p *Plugin) noteStanding(ctx context.Context, v volume.Volume, global volume.GlobalMount, s *site) error {
-	found, err := p.Binder.Holders(ctx, volume.HoldersRequest{Volume: v, Global: s.Published})
+func (s *site) noteStanding(ctx context.Context, v volume.Volume, global volume.GlobalMount) error {
+	found, err := disk.Binder{}.Holders(ctx, volume.HoldersRequest{Volume: v, Global: s.Published})
 	if err != nil {
 		return err
 	}
@@ -42,19 +43,19 @@ func isUnder(path, dir string) bool {
 	return strings.HasPrefix(path+"/", strings.TrimSuffix(dir, "/")+"/")
 }
 
-func (p *Plugin) users(ctx context.Context, v volume.Volume, s *site) ([]volume.Holder, error) {
+func (s *site) users(ctx context.Context, v volume.Volume) ([]volume.Holder, error) {
 	// The mount table gives every directory of an NFS export as "/", so it
 	// cannot tell one volume from the next. Nor does NFS have a device to lose.
 	if strings.HasPrefix(s.Published.FS, "nfs") {
 		return nil, nil
 	}
-	found, err := p.Binder.Holders(ctx, volume.HoldersRequest{Volume: v, Global: s.Published})
+	found, err := disk.Binder{}.Holders(ctx, volume.HoldersRequest{Volume: v, Global: s.Published})
 	return slices.DeleteFunc(s.withoutNeighbours(found.Holders), func(holder volume.Holder) bool { return !s.isUser(holder) }), err
 }
 
-func (p *Plugin) checkUnused(ctx context.Context, v volume.Volume, s *site) error {
+func (s *site) checkUnused(ctx context.Context, v volume.Volume) error {
 	return volume.NoEffect(retry.On(ctx, retry.Brief, volume.ErrInUse, func() error {
-		users, err := p.users(ctx, v, s)
+		users, err := s.users(ctx, v)
 		if err != nil || len(users) == 0 {
 			return err
 		}
@@ -64,7 +65,7 @@ func (p *Plugin) checkUnused(ctx context.Context, v volume.Volume, s *site) erro
 
 // Holders implements [volume.HolderFinder]. It leaves out the driver's own mounts.
 func (p *Plugin) Holders(ctx context.Context, req volume.HoldersRequest) (volume.HoldersResult, error) {
-	s, err := p.siteOf(req.Volume, req.Global.Path)
+	s, err := p.node.siteOf(req.Volume, req.Global.Path)
 	switch {
 	case err != nil:
 		return volume.HoldersResult{}, err
@@ -76,6 +77,6 @@ func (p *Plugin) Holders(ctx context.Context, req volume.HoldersRequest) (volume
 	case len(s.Standing) == 0 || s.Published.Path == "":
 		return p.Binder.Holders(ctx, req)
 	}
-	users, err := p.users(ctx, req.Volume, s)
+	users, err := s.users(ctx, req.Volume)
 	return volume.HoldersResult{Holders: users}, err
 }

@@ -28,7 +28,7 @@ func (p *Plugin) Validate(ctx context.Context, req volume.ValidateRequest) (volu
 		return v, nil
 	}
 	if v.Size == 0 || len(v.Context) == 0 {
-		found, err := p.lookUp(ctx, s.abilities, v)
+		found, err := p.controller.lookUp(ctx, s.abilities, v)
 		if err != nil {
 			return volume.Volume{}, err
 		}
@@ -40,7 +40,7 @@ func (p *Plugin) Validate(ctx context.Context, req volume.ValidateRequest) (volu
 			v.Topology = found.Topology
 		}
 	}
-	refusal, err := p.refusal(ctx, v)
+	refusal, err := p.controller.refusal(ctx, v)
 	if codeOf(err) == codes.InvalidArgument { // some drivers refuse a use in this way
 		refusal, err = err.Error(), nil
 	}
@@ -55,27 +55,27 @@ func (p *Plugin) Validate(ctx context.Context, req volume.ValidateRequest) (volu
 	case len(v.Context) == 0:
 		volume.Warn(ctx, "the volume has no context, and the CSI driver cannot tell it: a driver that mounts from the context needs the one that the volume was made with")
 	}
-	if p.validatesAnyID(ctx, v) {
+	if p.controller.validatesAnyID(ctx, v) {
 		volume.Warn(ctx, "the CSI driver does not check that a volume exists, so a wrong handle shows only at the first mount")
 	}
 	return v, nil
 }
 
 // validatesAnyID reports whether the driver answers for an id that it never gave out.
-func (p *Plugin) validatesAnyID(ctx context.Context, v volume.Volume) bool {
+func (ctl controllerService) validatesAnyID(ctx context.Context, v volume.Volume) bool {
 	v.Handle += "-absent"
-	_, err := p.refusal(ctx, v)
+	_, err := ctl.refusal(ctx, v)
 	return err == nil
 }
 
 // refusal returns the driver's reason for not confirming the use of v, if it has one.
-func (p *Plugin) refusal(ctx context.Context, v volume.Volume) (string, error) {
-	c, secret, err := p.callFor(ctx, "ValidateVolumeCapabilities", v, v.Secrets.Provision)
+func (ctl controllerService) refusal(ctx context.Context, v volume.Volume) (string, error) {
+	c, secret, err := ctl.callFor(ctx, "ValidateVolumeCapabilities", v, v.Secrets.Provision)
 	if err != nil {
 		return "", err
 	}
 	want := capabilityOf(v.Spec)
-	reply, err := invokeAlone(ctx, p.controller, v.Handle, c, func(ctx context.Context, s *session) (*pb.ValidateVolumeCapabilitiesResponse, error) {
+	reply, err := invokeAlone(ctx, ctl.link, v.Handle, c, func(ctx context.Context, s *session) (*pb.ValidateVolumeCapabilitiesResponse, error) {
 		return s.ValidateVolumeCapabilities(ctx, &pb.ValidateVolumeCapabilitiesRequest{
 			VolumeId: v.Handle, VolumeContext: v.Context, VolumeCapabilities: []*pb.VolumeCapability{want}, Parameters: v.Parameters, Secrets: secret,
 		})
@@ -83,7 +83,7 @@ func (p *Plugin) refusal(ctx context.Context, v volume.Volume) (string, error) {
 	switch {
 	case codeOf(err) == codes.Unimplemented:
 		// The call is required, but Kubernetes never makes it, so drivers go without.
-		p.host.Log.Warn("the CSI driver cannot validate volumes", "volume", v.Name)
+		ctl.host.Log.Warn("the CSI driver cannot validate volumes", "volume", v.Name)
 		return "", nil
 	case err != nil:
 		return "", err
