@@ -35,7 +35,7 @@ func (m *Manager) Rollback(ctx context.Context, request RollbackRequest) (Volume
 // Move copies a volume that has no claims to another backend, and deletes the source
 // once the copy is verified and on record. Each of the two plugins must be a
 // [volume.Connector]. Its snapshots stay where they are. If Move is interrupted,
-// nothing has changed.
+// the volume is whole on one backend or the other, and a repeat finishes the work.
 func (m *Manager) Move(ctx context.Context, request MoveRequest) (Volume, error) {
 	return m.change(ctx, "Move", request.Volume, "to "+cmp.Or(request.Class, request.Plugin), func(ctx context.Context) (ops.Result, error) {
 		return m.ops.Move(ctx, request.Volume, request.Class, request.Plugin)

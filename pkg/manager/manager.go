@@ -1,12 +1,23 @@
-// Package manager moves volumes up and down the ladder of package volume. It
-// keeps the claims, locks each volume, records every step before taking it, and
-// recovers after a crash or a reboot. It makes no mounts itself.
+// Package manager gives a node agent its volumes. It drives the plugins, locks each
+// volume, records every step before taking it, and recovers after a crash or a
+// reboot. It makes no mounts itself.
+//
+// An agent calls [Open] on a root directory and keeps [Manager.Run] going. It makes
+// volumes with [Manager.Provision], says which ones each workload should have with
+// [Manager.Sync], and follows their state with [Manager.Watch]. One workload's use of
+// a volume is a claim: a volume is attached for its first, and detached after its
+// last. Package managertest tests such an agent.
 //
 // Every method is safe for concurrent use and may be repeated. A call whose
 // context ends returns at once; its volume stays locked until the plugin's call
 // has ended and what it began is undone. Errors match the classes of package
 // volume, and [volume.Remedies] gives their way out. A plugin that panics fails
 // only its call.
+//
+// The first release of Berth can open a root or a cluster until that stores something
+// new to it: a volume's labels, policy or layer, a scratch volume, a claim's NoExec,
+// NoSuid or NoDev, or a snapshot's parameters. Rollback, Move, Provision from an image
+// and an Export that clones each make a scratch volume.
 package manager
 
 import (

@@ -44,10 +44,11 @@ func addProblem(problems []Problem, name string, err error) []Problem {
 	return append(problems, Problem{Name: name, Error: err.Error(), Err: err})
 }
 
-// Run recovers, and then until ctx ends retries unfinished work with backoff
-// and releases the claims whose process has ended. In a cluster it also shows
-// this node as alive and acts on what other nodes ask of it. With nothing to do
-// on a single node, it sleeps. It returns nil once ctx ends or the manager closes.
+// Run recovers, and then does the background work. It retries what is unfinished with
+// backoff, releases the claims whose process has ended, takes scheduled snapshots, and
+// destroys deleted volumes whose time is up. In a cluster it also shows this node as
+// alive and acts on what other nodes ask of it. With nothing to do on a single node,
+// it sleeps. It returns nil once ctx ends or the manager closes.
 func (m *Manager) Run(ctx context.Context) error {
 	if m.ladder.Workers.Closing.Err() != nil {
 		return ladder.ErrClosed

@@ -255,8 +255,7 @@ type DetachRequest struct {
 type CreateSnapshotRequest struct {
 	Volume string `json:"volume"`
 	Name   string `json:"name"`
-	// Parameters go to the plugin. Once they are stored, the first release of Berth can
-	// no longer open the root or the cluster.
+	// Parameters go to the plugin, which must have [volume.Info.AnySnapshotParameter].
 	Parameters map[string]string `json:"parameters,omitempty"`
 	// NoFreeze only flushes the filesystem, for a backend that freezes it itself.
 	NoFreeze bool `json:"no_freeze,omitempty"`

@@ -20,8 +20,9 @@ import (
 // Sync makes the claims in its scope equal those given. It sets up what is missing,
 // verifies what exists, replaces a claim whose options differ, and releases the rest.
 // Volumes go in parallel. A workload gets all of its new claims or none, and one
-// workload's failure does not stop another's. A claim that replaces one is not new,
-// and a scratch volume's claim that cannot be replaced stays as it was.
+// workload's failure does not stop another's. What was released or replaced before a
+// failure stays so. A scratch volume outlasts the replacement of its claim: if the
+// changed claim cannot be mounted, the old one is put back.
 //
 // A request that is wrong in itself changes nothing. Otherwise the error joins those
 // of [SyncResult.Failed], and the rest of the result still counts.

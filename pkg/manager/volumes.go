@@ -33,7 +33,7 @@ func (m *Manager) change(ctx context.Context, operation, name, detail string, wo
 	return out, err
 }
 
-// Provision makes a volume, empty or as a copy of a snapshot or another volume.
+// Provision makes a volume, empty or as a copy of a snapshot, a volume or an image.
 // The same request again succeeds with [Volume.Existed] set, and another one for the
 // same name is [volume.ErrConflict]. What a failed call made is deleted, at once or
 // later; but a copy that the backend has accepted goes on after the caller has left.
@@ -147,6 +147,8 @@ func (m *Manager) Detach(ctx context.Context, request DetachRequest) (Volume, er
 // name is a success. A volume that the backend refuses to delete stays usable. If the
 // backend cannot be reached it may be left in [StateDeleting], which a repeat,
 // Recover or Run finishes, and Cancel calls off.
+//
+// The volume's [Policy] can refuse the call, put off the destruction, or keep the volume.
 func (m *Manager) Delete(ctx context.Context, request DeleteRequest) (DeleteResult, error) {
 	return deleted(call(ctx, m, "Delete", request.Volume, "", func(ctx context.Context) (ops.Result, error) {
 		return m.ops.Delete(ctx, request.Volume, ops.DeleteRequest{ID: request.ID, OnlyIfOurs: request.OnlyIfOurs, Reclaim: request.Reclaim})
