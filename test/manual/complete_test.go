@@ -18,17 +18,19 @@ var notRunHere = []struct{ page, has, why string }{
 	{"docs/cluster.md", "go test", "it runs a test of test/backend/cluster"},
 	{"docs/cluster.md", "--take-over", "test/backend/manual runs it"},
 	{"docs/configuration.md", "ceph auth", "test/backend/manual runs it"},
-	{"docs/rexray.md", "berth discover", "test/backend/manual runs it"},
+	{"docs/importing.md", "berth discover", "test/backend/manual runs it"},
 	{"docs/writing-a-plugin.md", "go test", "make test runs that package as root"},
 	{"docs/writing-a-plugin.md", "go build", "it needs Go and sudo; test/integration builds that program and gives it such commands"},
-	{"docs/conformance.md", "", "test/cli runs some cases through that command, and test/backend/csi all"},
+	{"docs/writing-a-plugin.md", "plugins test", "test/cli runs some cases through that command, and test/backend/csi all"},
 	{"docs/rbd.md", "", "test/backend/rbd has its backend"},
 	{"docs/cinder.md", "", "test/backend/cinder has its backend"},
 	{"docs/csi.md", "", "its recipes need drivers that no rig installs; the test driver belongs to test/backend/csi"},
 	{"docs/encryption.md", "", "test/backend/luks runs it in a guest, which has dm-crypt"},
 	{"docs/docker.md", "", "test/backend/containers has the engines"},
-	{"docs/nomad.md", "", "test/backend/nomad has the nomad command"},
-	{"docs/systemd.md", "", "test/backend/packaging has systemd"},
+	{"docs/api.md", "nomad volume", "test/backend/nomad has the nomad command"},
+	{"docs/agent.md", "make dist", "test/backend/packaging builds and installs the package"},
+	{"docs/agent.md", "berth create site", "test/backend/packaging has systemd"},
+	{"docs/agent.md", "systemctl start site", "test/backend/packaging has systemd"},
 }
 
 // command matches a line that shows a block with no language to be a shell example.

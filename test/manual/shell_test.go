@@ -87,7 +87,7 @@ echo 'plugins: {host: {type: dir, dir: /srv/volumes}, mem: {type: tmpfs}}' >/etc
 	},
 	{
 		// This kubectl stands in for a cluster. The backend suite gives it volumes too.
-		page: "docs/kubernetes.md", has: "kubectl get",
+		page: "docs/importing.md", has: "kubectl get",
 		before: `cat >/usr/local/bin/kubectl <<'END'
 #!/bin/sh
 echo '{kind: List, items: [{kind: Secret, metadata: {name: ceph, namespace: shop}, stringData: {key: made-up}}]}'

@@ -81,11 +81,11 @@ func moveFromREXRay(t *testing.T, ceph *rig.Ceph) {
 	m := cephMachine(t, ceph)
 	m.Run(manual.Find(t, "docs/configuration.md", "sh", "ceph auth").Text)
 	m.Run("mkdir -p files/data; touch files/data/kept; mkfs.ext4 -q -d files seed.img 16M; rbd import --no-progress seed.img rbd/db")
-	config := manual.Find(t, "docs/rexray.md", "yaml", "rexray.sock").Text
+	config := manual.Find(t, "docs/importing.md", "yaml", "rexray.sock").Text
 	m.Write("/etc/berth/config.yaml", replace(t, config, "10.0.0.1:3300", ceph.Monitors[0]))
 	m.StartAgent()
 	t.Cleanup(func() { m.Run("berth drain") })
-	berthcmd.WantText(t, m.Run(manual.Find(t, "docs/rexray.md", "sh", "berth discover").Text), "\nkept\n")
+	berthcmd.WantText(t, m.Run(manual.Find(t, "docs/importing.md", "sh", "berth discover").Text), "\nkept\n")
 }
 
 const (
@@ -128,7 +128,7 @@ func importFromCephCSI(t *testing.T, ceph *rig.Ceph, key string) {
 	m.Write("/etc/berth/config.yaml", fmt.Sprintf("plugins: {ceph: {type: rbd, monitors: [%q]}}\n", ceph.Monitors[0]))
 	t.Cleanup(func() { m.Run("berth drain") })
 
-	m.Run(manual.Find(t, "docs/kubernetes.md", "sh", "kubectl get").Text)
+	m.Run(manual.Find(t, "docs/importing.md", "sh", "kubectl get").Text)
 	m.Run(`
 berth run -v data:/mnt/data -- test -f /mnt/data/kept
 classes=$(berth import -f cluster.yaml | sed -n '/^classes:/,$p'); echo "$classes" >>/etc/berth/config.yaml

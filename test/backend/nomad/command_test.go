@@ -186,7 +186,7 @@ func TestCommandDetachesADeadNode(t *testing.T) {
 }
 
 func TestCommandFollowsTheManual(t *testing.T) {
-	const page = "docs/nomad.md"
+	const page = "docs/api.md"
 	c := newCommand(t, agentproc.New(t, "node: worker-1"))
 	c.write(manual.Find(t, page, "hcl", "capability").Text)
 	example := manual.Find(t, page, "sh", "nomad volume")

@@ -31,15 +31,16 @@ func testUnderSystemd(t *testing.T, deb string) {
 	t.Log(printed)
 }
 
-// examples returns a script that follows the manual, less the installation. A
+// examples returns a script that follows the manual from after the installation. A
 // unit goes to the path in its first line.
 func examples(t *testing.T) string {
 	var script strings.Builder
-	for _, block := range append([]manual.Block{manual.Find(t, "docs/docker.md", "ini", "docker.service.d")}, manual.Blocks(t, "docs/systemd.md")...) {
+	install := manual.Find(t, "docs/agent.md", "sh", "make dist")
+	for _, block := range append([]manual.Block{manual.Find(t, "docs/docker.md", "ini", "docker.service.d")}, manual.Blocks(t, "docs/agent.md")...) {
 		switch {
 		case block.Lang == "ini":
 			fmt.Fprintf(&script, "install -D -m 644 /dev/stdin %s <<'UNIT'\n%sUNIT\n", strings.Fields(block.Text)[1], block.Text)
-		case block.Lang == "sh" && !strings.Contains(block.Text, "make dist"):
+		case block.Lang == "sh" && block.Line > install.Line:
 			script.WriteString(block.Text)
 		}
 	}
