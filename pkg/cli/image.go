@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -59,18 +60,28 @@ appears only once it is whole. - is standard output.`,
 				}
 				// A reader that leaves must not kill this process before it has put the volume back.
 				signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE)
-				return export(func(image sparse.Image) (int64, error) { return sparse.Stream(a.out.stdout, image) })
+				err := export(func(image sparse.Image) (int64, error) { return sparse.Stream(a.out.stdout, image) })
+				return explainFull(err, "standard output", "what was written is not a whole image")
 			}
 			if err := writeNew(res.File, func(file *os.File) error {
 				return export(func(image sparse.Image) (int64, error) { return sparse.Write(file, image) })
 			}); err != nil {
-				return err
+				return explainFull(err, res.File, "nothing was kept")
 			}
 			return a.out.report(res, "exported %s to %s (%s)", req.Volume, res.File, bytesize.Format(res.Size))
 		},
 	}
 	cmd.Flags().StringVar(&req.Snapshot, "snapshot", "", "export the volume as its `SNAPSHOT` has it")
 	return cmd
+}
+
+// explainFull words a lack of space where an export goes. One at the volume's backend has its own words.
+func explainFull(err error, destination, outcome string) error {
+	errno, _ := errors.AsType[unix.Errno](err)
+	if errno != unix.ENOSPC && errno != unix.EDQUOT || errors.Is(err, volume.ErrNoSpace) {
+		return err
+	}
+	return fmt.Errorf("cannot write %s (%w), so %s: free some space on that disk, export to another, or pipe the image through a compressor", destination, errno, outcome)
 }
 
 func isTerminal(stream io.Writer) bool {
@@ -120,7 +131,13 @@ func createFromFile(ctx context.Context, a *app, req manager.ProvisionRequest, p
 	if err == nil {
 		_, err = file.Seek(0, io.SeekStart)
 	}
-	switch {
+	start := make([]byte, 8)
+	_, _ = file.ReadAt(start, 0) // a pipe is looked at as it is read
+	switch notRaw := checkRaw(file.Name(), start, req.Block); {
+	case notRaw != nil:
+		return v, notRaw
+	case size%512 != 0:
+		return v, wrongCall("--from-file: %s is cut short or no raw disk image, as its %d bytes are no multiple of 512: give a whole one", file.Name(), size)
 	case err != nil && req.Size == 0:
 		return v, wrongCall("--from-file: a pipe does not tell its size: give --size")
 	case err == nil && size == 0:
@@ -132,12 +149,45 @@ func createFromFile(ctx context.Context, a *app, req manager.ProvisionRequest, p
 	err = a.useFor(ctx, req.Name, func(ctx context.Context, s service) (err error) {
 		image, stop := a.out.showCopy(req.Name, sparse.ReadFile(file), cmp.Or(size, req.Size))
 		defer stop()
-		req.FromImage = image
+		req.FromImage = onlyRaw(image, file.Name(), req.Block)
 		v, err = s.Provision(ctx, req)
 		return err
 	})
 	wordVolume(&v)
 	return v, err
+}
+
+// packings are the formats that are mistaken for a raw image, by their first bytes.
+var packings = []struct{ magic, is, tool string }{
+	{"\x1f\x8b\x08", "compressed with gzip", "gzip -d"},
+	{"\x28\xb5\x2f\xfd", "compressed with zstd", "zstd -d"},
+	{"\xfd7zXZ\x00", "compressed with xz", "xz -d"},
+	{"BZh", "compressed with bzip2", "bzip2 -d"},
+	{"QFI\xfb", "in the qcow2 format", "qemu-img convert -O raw"},
+}
+
+// checkRaw refuses an image that starts as a packed one does. A raw block volume may hold anything.
+func checkRaw(name string, start []byte, block bool) error {
+	for _, p := range packings {
+		if !block && bytes.HasPrefix(start, []byte(p.magic)) {
+			return wrongCall("--from-file: %s is %s: make a raw disk image of it first, with '%s'", name, p.is, p.tool)
+		}
+	}
+	return nil
+}
+
+// onlyRaw is [checkRaw] for an image whose start cannot be read ahead.
+func onlyRaw(image sparse.Image, name string, block bool) sparse.Image {
+	return func(yield func(sparse.Chunk, error) bool) {
+		for chunk, err := range image {
+			if err == nil && chunk.Offset == 0 {
+				err = checkRaw(name, chunk.Data, block)
+			}
+			if !yield(chunk, err) || err != nil {
+				return
+			}
+		}
+	}
 }
 
 // showCopy shows on a terminal how far the image has been read, until stop is called.

@@ -93,6 +93,27 @@ func TestFullDisk(t *testing.T) {
 	n.expectIdle()
 }
 
+func TestExportToAFullDisk(t *testing.T) {
+	bothWays(t, func(n *node) {
+		n.Run("create", "db", "--size", "16Mi")
+		n.Run("run", "-v", "db:data", "sh", "-c", "head -c 2M /dev/urandom >data/file")
+		small := filepath.Join(n.Dir, "small")
+		n.must(errors.Join(os.Mkdir(small, 0o700), unix.Mount("tmpfs", small, "tmpfs", 0, "size=1m")))
+
+		n.refused(n.command("export", "db", "small/db.img"), "cannot write small/db.img (no space left on device), so nothing was kept: free some space")
+		if left, err := os.ReadDir(small); len(left) > 0 || err != nil {
+			n.Errorf("the export left %v: %v", left, err)
+		}
+		out, err := os.Create(filepath.Join(small, "db.img"))
+		n.must(err)
+		defer out.Close()
+		piped := n.command("export", "db", "-")
+		piped.Stdout = out
+		n.refused(piped, "cannot write standard output (no space left on device), so what was written is not a whole image: free some space")
+		n.expectIdle()
+	})
+}
+
 func TestRecoverAfterLosingMounts(t *testing.T) {
 	n := newNode(t)
 	paths := map[string]string{}

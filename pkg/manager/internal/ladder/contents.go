@@ -55,6 +55,10 @@ func (c climber) checkContents(ctx context.Context) error {
 }
 
 func (c climber) errBlankCopy(ctx context.Context) error {
+	if r := c.State.Volume; r.ScratchOf != "" { // it goes with the failed claim, so there is nothing to wipe
+		return volume.Errorf(volume.ErrNeedsRepair, "it is a copy of %s, which is blank, as a volume is formatted only at its first mount: mount the original once before it is copied",
+			cmp.Or(r.Request.Clone, "snapshot "+r.Request.FromSnapshot))
+	}
 	return c.NeedsRepair(ctx, volume.Errorf(volume.ErrNeedsRepair,
 		"it is a copy of a volume that had never been mounted, so it is blank, and a copy is not formatted: mount the original before it is copied, or %v to have it formatted", volume.DoWipe.On(c.Name)))
 }

@@ -180,6 +180,8 @@ func (r *Runner) Undelete(ctx context.Context, name, as string) (Result, error) 
 	kept := slices.MaxFunc(volumes, func(a, b *record.Volume) int { return a.Deleted.At.Compare(b.Deleted.At) })
 	if as = cmp.Or(as, kept.Deleted.Name); volume.CheckName("volume", as) != nil {
 		return Result{}, volume.CheckName("volume", as)
+	} else if other, _ := r.Store.Catalog.Volume(ctx, as); other != nil && other.ID != kept.ID { // the commit checks again
+		return Result{}, volume.Errorf(volume.ErrConflict, "another volume now has the name %s: rename that one, or %v with a free name to come back under", as, volume.DoUndelete.On(name))
 	}
 	return r.run(ctx, kept.Name, func(ctx context.Context, j *job) (operation, error) {
 		j.Volume = *kept
