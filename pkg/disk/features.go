@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -61,11 +62,13 @@ func kernelRelease() string {
 
 // tooNew matches the words with which the tools of e2fsprogs, xfsprogs and
 // btrfs-progs refuse a feature.
-var tooNew = regexp.MustCompile(`(?i)unsupported (\S+ )?feature|unknown compat/rocompat/incompat|unsupported (in)?compat`)
+var tooNew = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`(?i)unsupported (\S+ )?feature|unknown compat/rocompat/incompat|unsupported (in)?compat`)
+})
 
 // checkToolFeatures explains a tool's failure, if that was for a feature.
 func (c contents) checkToolFeatures(t tool, result outcome) error {
-	if result.status == 0 || !tooNew.MatchString(result.output) {
+	if result.status == 0 || !tooNew().MatchString(result.output) {
 		return nil
 	}
 	var all, named []string

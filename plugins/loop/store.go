@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -32,7 +33,7 @@ const (
 func (p *Plugin) volumes() store   { return store(p.config.Dir) }
 func (p *Plugin) snapshots() store { return store(filepath.Join(p.config.Dir, "snapshots")) }
 
-var tokenPattern = regexp.MustCompile(`^[A-Za-z0-9_-]{1,64}$`)
+var tokenPattern = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[A-Za-z0-9_-]{1,64}$`) })
 
 // create is [store.create] on the disk that the images belong on.
 func (p *Plugin) create(in store, tags volume.Tags, fill func(*os.File) error) (string, error) {
@@ -52,7 +53,7 @@ func (p *Plugin) create(in store, tags volume.Tags, fill func(*os.File) error) (
 // create makes the image with the given tags, whole or not at all, and returns
 // its canonical path. Fill is not called if an earlier attempt came to its end.
 func (s store) create(tags volume.Tags, fill func(*os.File) error) (string, error) {
-	if !tokenPattern.MatchString(tags.Token) {
+	if !tokenPattern().MatchString(tags.Token) {
 		return "", volume.Errorf(volume.ErrInvalid, "token %q is not a UUID", tags.Token)
 	}
 	if err := volume.CheckName("volume", tags.Name); err != nil {
@@ -138,7 +139,7 @@ func (s store) entries() (string, []fs.DirEntry, error) {
 // find returns the path that the image with the token has or was to have, or ""
 // if there is no trace of it.
 func (s store) find(token string) (string, error) {
-	if !tokenPattern.MatchString(token) {
+	if !tokenPattern().MatchString(token) {
 		return "", nil
 	}
 	dir, entries, err := s.entries()

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"regexp"
+	"sync"
 
 	"github.com/berth-volumes/berth/pkg/volume"
 	"github.com/berth-volumes/berth/plugins/internal/ceph"
@@ -36,12 +37,12 @@ func writeTags(client *ceph.Client, info ceph.ImageInfo, tags volume.Tags) error
 	return client.SetMetadata(info.Image, tagsKey, string(value))
 }
 
-var tokenPattern = regexp.MustCompile(`^[\w-]{1,64}$`)
+var tokenPattern = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[\w-]{1,64}$`) })
 
 // nameFor names an image or snapshot after its token. So it can be found from
 // its first instant, and never has the name of one that somebody else made.
 func nameFor(token string) (string, error) {
-	if !tokenPattern.MatchString(token) {
+	if !tokenPattern().MatchString(token) {
 		return "", volume.Errorf(volume.ErrInvalid, "%q is not a token: use a UUID", token)
 	}
 	return "berth-" + token, nil

@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"sync"
 )
 
 const (
@@ -17,14 +18,16 @@ const (
 	minBare = 1 << 20
 )
 
-var pattern = regexp.MustCompile(`^(\d+(?:\.\d+)?|\.\d+)[\s\p{Zs}]*(?:([KMGTPE])I?)?(B|BYTES?)?$`)
+var pattern = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^(\d+(?:\.\d+)?|\.\d+)[\s\p{Zs}]*(?:([KMGTPE])I?)?(B|BYTES?)?$`)
+})
 
 // Parse returns the bytes in a positive size such as "1Gi", "1gi", "1 GB" or
 // "1.5G". Every unit is a power of 1024 and fractions round up, so the result
 // is never less than was meant. A number without a unit counts bytes, and is
 // refused as ambiguous below 1 MiB.
 func Parse(text string) (int64, error) {
-	parts := pattern.FindStringSubmatch(strings.ToUpper(strings.TrimSpace(text)))
+	parts := pattern().FindStringSubmatch(strings.ToUpper(strings.TrimSpace(text)))
 	switch {
 	case parts == nil && strings.Contains(text, ","):
 		return 0, fmt.Errorf("size %.40q is ambiguous: write it without a comma, as in 1.5Gi or 1500Mi", text)

@@ -27,7 +27,7 @@ const stateUnknown manager.State = "unknown"
 
 // anonymous matches the names that Docker makes up. It asks every driver about
 // each, so vouching for them would stop containers that have no Berth volume.
-var anonymous = regexp.MustCompile(`^[0-9a-f]{64}$`)
+var anonymous = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[0-9a-f]{64}$`) })
 
 // errNoName is for Docker's repeat of a call whose connection broke, which has no body.
 var errNoName = volume.Errorf(volume.ErrInvalid, "the engine sent no volume name, as it does when the agent stops during a call: run the command again, with a new container")
@@ -55,7 +55,7 @@ func (d *driver) get(ctx context.Context, req request) (reply, error) {
 			return inDoubt(req.Name, neverMade(req.Name)), nil
 		}
 		return reply{}, err
-	case anonymous.MatchString(req.Name):
+	case anonymous().MatchString(req.Name):
 		return reply{}, err
 	}
 	d.unchecked.add(req.Name)

@@ -21,20 +21,19 @@ type setting struct {
 	Option
 }
 
-// The parts of a line. A comment starts at # or ;, unless a backslash or quotes hide it.
-var (
-	blankLine   = regexp.MustCompile(`^(?:[#;].*)?$`)
-	sectionLine = regexp.MustCompile(`^\[([^\]]+)\]\s*(?:[#;].*)?$`)
-	settingLine = regexp.MustCompile(`^([^=#;\[]+)=\s*(?:"((?:\\.|[^"\\])*)"|'((?:\\.|[^'\\])*)'|((?:\\.|[^"'#;\\])(?:\\.|[^#;\\])*?)?)\s*(?:[#;].*)?$`)
-	escaped     = regexp.MustCompile(`\\([#;=\["'])`)
-	nameBreak   = regexp.MustCompile(`[\s_-]+`)
-	lineEnd     = regexp.MustCompile(`\r\n|\r|\n`)
-)
-
 // parseINI reads the format of ceph.conf and of keyrings. The reader in librados
 // cannot serve: in Ceph 16 it aborts the whole process at a byte order mark or
 // an accent outside a comment, and it never says which line it refuses.
 func parseINI(text string) ([]setting, error) {
+	// The parts of a line. A comment starts at # or ;, unless a backslash or quotes hide it.
+	var (
+		blankLine   = regexp.MustCompile(`^(?:[#;].*)?$`)
+		sectionLine = regexp.MustCompile(`^\[([^\]]+)\]\s*(?:[#;].*)?$`)
+		settingLine = regexp.MustCompile(`^([^=#;\[]+)=\s*(?:"((?:\\.|[^"\\])*)"|'((?:\\.|[^'\\])*)'|((?:\\.|[^"'#;\\])(?:\\.|[^#;\\])*?)?)\s*(?:[#;].*)?$`)
+		escaped     = regexp.MustCompile(`\\([#;=\["'])`)
+		nameBreak   = regexp.MustCompile(`[\s_-]+`)
+		lineEnd     = regexp.MustCompile(`\r\n|\r|\n`)
+	)
 	var settings []setting
 	section, line := "global", ""
 	for i, part := range lineEnd.Split(text+"\n", -1) {

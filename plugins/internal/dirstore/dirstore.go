@@ -17,6 +17,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -42,11 +43,11 @@ type note struct {
 	Size int64       `json:"size"`
 }
 
-var tokenPattern = regexp.MustCompile(`^[A-Za-z0-9_-]{1,64}$`)
+var tokenPattern = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[A-Za-z0-9_-]{1,64}$`) })
 
 // nameFor returns the name of the directory with the given tags.
 func nameFor(tags volume.Tags) (string, error) {
-	if !tokenPattern.MatchString(tags.Token) {
+	if !tokenPattern().MatchString(tags.Token) {
 		return "", volume.Errorf(volume.ErrInvalid, "token %q is not a UUID", tags.Token)
 	}
 	return fmt.Sprintf("%.128s.%s", tags.Name, tags.Token), volume.CheckName("volume", tags.Name)

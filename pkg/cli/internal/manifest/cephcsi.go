@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/berth-volumes/berth/pkg/volume"
 )
@@ -60,13 +61,15 @@ func isStatic(csi *csiSource) bool {
 
 // cephVolumeID matches the handle of a volume that ceph-csi made: a version,
 // the cluster's id with its length, the pool's number and a UUID.
-var cephVolumeID = regexp.MustCompile(`^[0-9a-f]{4}-[0-9a-f]{4}-.+-[0-9a-f]{16}-([0-9a-f-]{36})$`)
+var cephVolumeID = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^[0-9a-f]{4}-[0-9a-f]{4}-.+-[0-9a-f]{16}-([0-9a-f-]{36})$`)
+})
 
 // imageOf returns the rbd plugin's handle for a volume of ceph-csi.
 func (c cephClusters) imageOf(csi *csiSource) (string, error) {
 	attributes, image := csi.Attributes, csi.VolumeHandle
 	if !isStatic(csi) {
-		id := cephVolumeID.FindStringSubmatch(csi.VolumeHandle)
+		id := cephVolumeID().FindStringSubmatch(csi.VolumeHandle)
 		if id == nil {
 			return "", errors.New(`its volumeHandle is not one that ceph-csi makes: if it is an image's name, add the attribute staticVolume: "true"`)
 		}

@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"go.yaml.in/yaml/v3"
@@ -17,7 +18,9 @@ import (
 )
 
 // credentialOption matches the mount options whose values are not printed.
-var credentialOption = regexp.MustCompile(`(?i)^[^=]*(pass|pwd|secret|key|token|cred|auth)[^=]*=`)
+var credentialOption = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`(?i)^[^=]*(pass|pwd|secret|key|token|cred|auth)[^=]*=`)
+})
 
 // volumeTemplates takes out the templates that the csi plugin fills in itself.
 var volumeTemplates = strings.NewReplacer("${pv.name}", "", "${pvc.name}", "")
@@ -207,7 +210,7 @@ func (c *classConfig) readFilesystem(item *Item) error {
 		c.Access = volume.SingleNodeReaderOnly
 	}
 	for _, option := range options.MountOptions {
-		if name := credentialOption.FindString(option); name != "" {
+		if name := credentialOption().FindString(option); name != "" {
 			option = name + "REDACTED"
 			item.warn("the value of its mount option %s is not printed: fill it in", name)
 		}

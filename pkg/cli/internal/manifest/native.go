@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/berth-volumes/berth/pkg/manager"
 )
@@ -66,14 +67,16 @@ func (im *importer) knownElsewhere(csi *csiSource, driver string) (manager.Volum
 
 // kubernetesKey matches the parameters and attributes that are Kubernetes' own,
 // and no setting of a driver: references to Secrets, and notes on a volume's origin.
-var kubernetesKey = regexp.MustCompile(`^(storage\.kubernetes\.io/csiProvisionerIdentity|csi\.storage\.k8s\.io/` +
-	`(pv/name|pvc/name(space)?|(provisioner|controller-(publish|expand|modify)|node-(stage|publish|expand))-secret-name(space)?))$`)
+var kubernetesKey = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^(storage\.kubernetes\.io/csiProvisionerIdentity|csi\.storage\.k8s\.io/` +
+		`(pv/name|pvc/name(space)?|(provisioner|controller-(publish|expand|modify)|node-(stage|publish|expand))-secret-name(space)?))$`)
+})
 
 // refuseOthers refuses the first of a driver's settings that is not among those
 // handled, since the native plugin would drop it.
 func refuseOthers(what string, settings map[string]string, native string, handled ...string) error {
 	for _, name := range slices.Sorted(maps.Keys(settings)) {
-		if !kubernetesKey.MatchString(name) && settings[name] != "" && !slices.Contains(handled, name) {
+		if !kubernetesKey().MatchString(name) && settings[name] != "" && !slices.Contains(handled, name) {
 			return unsupported("the %s plugin cannot honour its %s %s: remove that from the file to do without it, or run its driver as a plugin of type csi", native, what, name)
 		}
 	}

@@ -7,12 +7,13 @@ import (
 	"maps"
 	"regexp"
 	"strings"
+	"sync"
 
 	"github.com/berth-volumes/berth/pkg/volume"
 )
 
 // secretKey is what Kubernetes allows as a Secret's key.
-var secretKey = regexp.MustCompile(`^[-._a-zA-Z0-9]{1,253}$`)
+var secretKey = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[-._a-zA-Z0-9]{1,253}$`) })
 
 func (im *importer) importSecret(s secret) Item {
 	item := Item{Kind: kindSecret, Name: s.Metadata.path()}
@@ -75,7 +76,7 @@ func (s secret) entries() (volume.Secret, error) {
 	}
 	maps.Copy(entries, s.StringData)
 	for key := range entries {
-		if !secretKey.MatchString(key) || key == "." || strings.HasPrefix(key, "..") {
+		if !secretKey().MatchString(key) || key == "." || strings.HasPrefix(key, "..") {
 			return nil, errors.New("one of its keys is not allowed: use only letters, digits, '.', '_' and '-'")
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -31,14 +32,14 @@ type Param struct {
 	Position int
 }
 
-var plainKey = regexp.MustCompile(`^(X-mount\.)?[a-z][a-z0-9_.-]{0,31}$`)
+var plainKey = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^(X-mount\.)?[a-z][a-z0-9_.-]{0,31}$`) })
 
 // String names the option without giving away what might be a secret.
 func (p Param) String() string {
 	switch {
 	case p.Position == 0:
 		return "the mount option " + p.Key
-	case p.HasValue && plainKey.MatchString(p.Key):
+	case p.HasValue && plainKey().MatchString(p.Key):
 		return fmt.Sprintf("mount option %d (%s=...)", p.Position, p.Key)
 	}
 	return fmt.Sprintf("mount option %d", p.Position)
