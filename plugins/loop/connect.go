@@ -68,7 +68,11 @@ func (p *Plugin) attach(ctx context.Context, image *os.File, vol volume.Volume, 
 	if !readOnly {
 		p.beginTenure(image)
 	}
-	device, err := loopdev.Attach(ctx, image, loopdev.Config{Key: p.key(vol), ReadOnly: readOnly})
+	direct := suitsDirectIO(image)
+	if direct {
+		dropCache(image)
+	}
+	device, err := loopdev.Attach(ctx, image, loopdev.Config{Key: p.key(vol), ReadOnly: readOnly, Direct: direct})
 	if err != nil {
 		unlock(image)
 	}

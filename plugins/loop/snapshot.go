@@ -39,6 +39,7 @@ func restore(ctx context.Context, image *os.File, snapshot volume.Snapshot) erro
 		return err
 	}
 	defer source.Close()
+	defer dropCache(source)
 	_, err = hostfs.CopyFile(ctx, image, source)
 	return err
 }
@@ -51,6 +52,7 @@ func (p *Plugin) copyVolume(ctx context.Context, image *os.File, vol volume.Volu
 		return err
 	}
 	defer release(source)
+	defer dropCache(source)
 	device, err := p.find(vol, id)
 	if err == nil {
 		err = device.Flush()

@@ -104,6 +104,7 @@ func writeFile(path string, fill func(*os.File) error) error {
 		return err
 	}
 	defer file.Close()
+	defer dropCache(file)
 	if err := fill(file); err != nil {
 		return err
 	}

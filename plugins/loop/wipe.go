@@ -72,6 +72,7 @@ func finishWipe(ctx context.Context, image *os.File) error {
 	if err != nil {
 		return err
 	}
+	defer dropCache(image)
 	buffer := make([]byte, 1<<20)
 	if _, err := image.WriteAt(buffer[:size%512], size-size%512); err != nil {
 		return err

@@ -6,6 +6,7 @@
 package loopdev
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -49,6 +50,9 @@ type Config struct {
 	ReadOnly bool
 	// BlockSize is the logical block size; 0 for 512 bytes.
 	BlockSize uint32
+	// Direct makes the device bypass the file's page cache. The kernel ignores it
+	// if the file cannot do direct I/O in blocks of BlockSize.
+	Direct bool
 }
 
 // Attach puts file on a free loop device. The device shares file's open file
@@ -91,9 +95,13 @@ func configure(file *os.File, number int, config Config) (Device, error) {
 		return Device{}, err
 	}
 	request := unix.LoopConfig{Fd: uint32(file.Fd()), Size: config.BlockSize}
+	if config.Direct {
+		// Given no block size, a direct device would take that of the file's disk.
+		request.Size, request.Info.Flags = cmp.Or(config.BlockSize, 512), unix.LO_FLAGS_DIRECT_IO
+	}
 	copy(request.Info.File_name[:], device.label)
 	if config.ReadOnly {
-		request.Info.Flags = unix.LO_FLAGS_READ_ONLY
+		request.Info.Flags |= unix.LO_FLAGS_READ_ONLY
 	}
 	if err := unix.IoctlLoopConfigure(int(node.Fd()), &request); err != nil {
 		_ = setMark(file, config.Key, number, unix.F_UNLCK) // Find sees through a stale mark

@@ -1,0 +1,48 @@
+package loop
+
+import (
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// suitsDirectIO reports whether a loop device with 512-byte sectors can safely bypass
+// the image's page cache. The kernel's own test lets too much through:
+//
+//   - Where a filesystem quietly buffers a direct write, a full disk cuts that write
+//     short, and the loop driver takes a short write for a whole one.
+//   - Before Linux 6.15, btrfs stores a wrong checksum if a page changes while it is written.
+//   - FUSE, overlayfs and others with no disk of their own may need a larger alignment,
+//     which shows only as I/O errors.
+func suitsDirectIO(image *os.File) bool {
+	fd := int(image.Fd())
+	var fs unix.Statfs_t
+	if unix.Fstatfs(fd, &fs) != nil {
+		return false
+	}
+	switch fs.Type {
+	case unix.EXT4_SUPER_MAGIC:
+		const hasExtents = 0x80000 // FS_EXTENT_FL; without it, writes to holes are buffered
+		if flags, err := unix.IoctlGetUint32(fd, unix.FS_IOC_GETFLAGS); err != nil || flags&hasExtents == 0 {
+			return false
+		}
+	case unix.XFS_SUPER_MAGIC:
+		// After a reflink, a write to part of a block is buffered. A direct write to
+		// another block of the same page would then fail the next flush.
+		if int(fs.Bsize) < os.Getpagesize() {
+			return false
+		}
+	default:
+		return false
+	}
+	var stat unix.Statx_t
+	if err := unix.Statx(fd, "", unix.AT_EMPTY_PATH, unix.STATX_DIOALIGN, &stat); err != nil || stat.Mask&unix.STATX_DIOALIGN == 0 {
+		return err == nil // before Linux 6.1, the driver's test of the disk's sector size has to do
+	}
+	return stat.Dio_offset_align != 0 && stat.Dio_offset_align <= 512
+}
+
+// dropCache frees the clean pages that the host has of a file.
+func dropCache(file *os.File) {
+	_ = unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED) // they would only take up memory
+}

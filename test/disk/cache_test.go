@@ -1,0 +1,97 @@
+package disk
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berth-volumes/berth/pkg/volume"
+	"github.com/berth-volumes/berth/plugins/loop"
+	"github.com/berth-volumes/berth/test/internal/testenv"
+	"github.com/berth-volumes/berth/util/loopdev"
+)
+
+// nodeOn keeps its images on a new filesystem, whose disk has sectors of the given size.
+func nodeOn(t *testing.T, fs string, sector uint32) *node {
+	t.Helper()
+	if fs == "tmpfs" {
+		return newNodeWith(t, loop.Config{Dir: scratch(t, fs, "")})
+	}
+	dir := testenv.Dir(t)
+	image := open(t, dir+"/disk", os.O_RDWR|os.O_CREATE)
+	ok(t, image.Truncate(large))
+	device, err := loopdev.Attach(t.Context(), image, loopdev.Config{BlockSize: sector})
+	ok(t, err)
+	run(t, "mkfs."+fs, "-q", device.Path)
+	ok(t, os.Mkdir(dir+"/mount", 0o700))
+	ok(t, unix.Mount(device.Path, dir+"/mount", fs, 0, ""))
+	return newNodeWith(t, loop.Config{Dir: dir + "/mount"})
+}
+
+func (v *vol) sysfs(name string) string {
+	return strings.TrimSpace(read(v.t, filepath.Join("/sys/block", filepath.Base(v.device.Path), name)))
+}
+
+func TestDirectIOKeepsSectorsAndContents(t *testing.T) {
+	t.Parallel()
+	for name, host := range map[string]struct {
+		fs     string
+		sector uint32
+		direct bool
+	}{
+		"ext4": {"ext4", 512, true}, "xfs": {"xfs", 512, true},
+		"large sectors": {"ext4", 4096, false}, "ext3": {"ext3", 512, false}, "btrfs": {"btrfs", 512, false}, "tmpfs": {"tmpfs", 0, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			v := nodeOn(t, host.fs, host.sector).provision(volume.ProvisionRequest{Spec: volume.Spec{Block: true}, Size: mib})
+			// The image ends within a sector, and its last whole one within a page.
+			const size = mib + 512
+			want := strings.Repeat("a", size)
+			write(t, v.Handle, want+"tail")
+			ok(t, v.connect(false))
+			equal(t, "sector size", v.sysfs("queue/logical_block_size"), "512")
+			equal(t, "direct", v.sysfs("loop/dio") == "1", host.direct)
+			uncached := func(paths ...string) {
+				t.Helper()
+				for _, path := range paths {
+					equal(t, "a second copy of "+path, host.direct && testenv.Cached(t, path) > 0, false)
+				}
+			}
+			// Each round finds what the last one has left in the image's page cache.
+			for _, fill := range []string{"b", "c"} {
+				equal(t, "the device's contents", read(t, v.device.Path) == want, true)
+				writeAt(t, v.device.Path, size-1024, strings.Repeat(fill, 1024))
+				want = want[:size-1024] + strings.Repeat(fill, 1024)
+				snapshot, err := v.CreateSnapshot(t.Context(), volume.CreateSnapshotRequest{Tags: newTags("snap"), Volume: v.Volume, Device: v.device})
+				ok(t, err)
+				uncached(v.Handle, snapshot.Handle)
+				equal(t, "the snapshot's contents", read(t, snapshot.Handle) == want+"tail", true)
+				equal(t, "the image's contents", read(t, v.Handle) == want+"tail", true)
+			}
+			ok(t, v.wipe())
+			uncached(v.Handle)
+			equal(t, "zeros", strings.Count(read(t, v.Handle), "\x00"), size+len("tail"))
+
+			_, err := v.Expand(t.Context(), volume.ExpandRequest{Volume: v.Volume, Size: 2 * mib})
+			ok(t, err)
+			ok(t, v.ExpandNode(t.Context(), volume.ExpandNodeRequest{Volume: v.Volume, Device: v.device}))
+			writeAt(t, v.device.Path, size, "grown")
+			equal(t, "past the old end", read(t, v.Handle)[size:][:6], "grown\x00")
+			ok(t, v.disconnect())
+		})
+	}
+}
+
+func TestTheHostDoesNotCacheAMountedVolume(t *testing.T) {
+	t.Parallel()
+	v := nodeOn(t, "ext4", 512).mounted("ext4")
+	write(t, v.path()+"/file", strings.Repeat("x", 4*mib))
+	equal(t, "cached in the volume", testenv.Cached(t, v.path()+"/file"), 4*mib)
+	equal(t, "cached in the image", testenv.Cached(t, v.Handle), 0)
+	ok(t, v.unmount())
+	ok(t, v.disconnect())
+}
