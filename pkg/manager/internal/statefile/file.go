@@ -24,7 +24,7 @@ import (
 type File struct {
 	path   string
 	file   *os.File // bbolt's, which closes it
-	opened fs.FileInfo
+	opened fileID
 	db     *bbolt.DB
 	unlock func() error
 
@@ -79,9 +79,20 @@ func (f *File) overwritten(records *bbolt.Bucket, known uint64) error {
 	return nil
 }
 
+// fileID tells a file from any other.
+type fileID struct{ device, inode uint64 }
+
+// identify asks for no times. Once they have been read, the next write must change
+// them, and its sync then has the inode to write too.
+func identify(dir int, path string) (fileID, error) {
+	var st unix.Statx_t
+	err := unix.Statx(dir, path, unix.AT_EMPTY_PATH, unix.STATX_INO, &st)
+	return fileID{unix.Mkdev(st.Dev_major, st.Dev_minor), st.Ino}, err
+}
+
 func (f *File) inPlace() error {
-	now, err := os.Stat(f.path)
-	if errors.Is(err, fs.ErrNotExist) || err == nil && !os.SameFile(now, f.opened) {
+	now, err := identify(unix.AT_FDCWD, f.path)
+	if errors.Is(err, fs.ErrNotExist) || err == nil && now != f.opened {
 		return damaged(f.path, "was deleted or replaced while in use")
 	}
 	return writeError(f.path, err)

@@ -95,7 +95,7 @@ func (f *File) load() (err error) {
 	if err := f.verify(); err != nil {
 		return err
 	}
-	if f.opened, err = f.file.Stat(); err != nil {
+	if f.opened, err = identify(int(f.file.Fd()), ""); err != nil {
 		return err
 	}
 	f.db, err = bbolt.Open(f.path, 0o600, &bbolt.Options{OpenFile: func(string, int, fs.FileMode) (*os.File, error) { return f.file, nil }})
