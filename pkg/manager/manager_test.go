@@ -70,6 +70,20 @@ func TestAClaimOnAMountedVolumeCostsOneCommitEachWay(t *testing.T) {
 	}
 }
 
+func TestTheHoldCostsASingleNodeNoCommitOfItsOwn(t *testing.T) {
+	n := startNode(t, newWorld(), "one", nil)
+	n.create("db")
+	n.mount("db", "w")
+	n.unmount("db", "w")
+	var commits []string
+	n.afterCommit.Store(new(func(checkpoint string) { commits = append(commits, checkpoint) }))
+	n.mount("db", "w")
+	n.unmount("db", "w")
+	if got, want := strings.Join(commits, " "), "acquired attached Connect MountDevice climbed UnmountDevice Disconnect Detach yielded"; got != want {
+		t.Errorf("committed %q, want %q", got, want)
+	}
+}
+
 func TestAnInterruptedUndoIsFinishedBeforeTheNextClimb(t *testing.T) {
 	w := newWorld()
 	n := startNode(t, w, "one", nil)

@@ -106,10 +106,10 @@ func (l *Ladder) Unmounted(ctx context.Context, claim *record.Claim) bool {
 	return stored != nil && !mountpoint.Mounted(claim.Path)
 }
 
-// checkpointClaims makes claims durable. The three directories above a claim under
-// the root cost nearly as much as a commit, so they are made while that waits for
-// the disk. A crash can leave them behind, empty, for a sweep.
-func (v *Volume) checkpointClaims(ctx context.Context, attempts []*attempt) error {
+// withParents runs work while the three directories above each new claim under the
+// root are made, for they cost nearly as much as a commit. A crash can leave them
+// behind, empty, for a sweep.
+func (v *Volume) withParents(attempts []*attempt, work func() error) error {
 	var made []*record.Claim
 	for _, a := range attempts {
 		if a.New && !a.claim.Target {
@@ -117,7 +117,7 @@ func (v *Volume) checkpointClaims(ctx context.Context, attempts []*attempt) erro
 			v.chores.Go(func() { _ = mountpoint.Make(filepath.Dir(a.claim.Path), false) }) // bind tries again
 		}
 	}
-	err := v.State.Checkpoint(ctx, "claimed")
+	err := work()
 	if v.chores.Wait(); err != nil {
 		for _, claim := range made {
 			_ = mountpoint.Remove(filepath.Dir(claim.Path), claim.Made)

@@ -67,7 +67,7 @@ func (v *Volume) moveTo(ctx context.Context, goal record.Rung) error {
 		err = v.confirmHold(ctx)
 	}
 	for err == nil && Next(&n.Node, goal) == Up {
-		err = c.stepUp(ctx)
+		err = c.stepUp(ctx, goal)
 	}
 	if err != nil {
 		return err
@@ -90,9 +90,22 @@ func (c climber) beginStep(ctx context.Context, r record.Rung, step string) erro
 
 func (c climber) endStep() { c.State.Step, c.State.Since = "", time.Time{} }
 
-func (c climber) stepUp(ctx context.Context) (err error) {
-	n := c.State
-	next, top := n.Sure+1, n.Top
+// rungsOfStep returns the rungs that the next step up takes under one intent. On a
+// single node the hold's commit also has the intent to attach or to connect.
+func (c climber) rungsOfStep(goal record.Rung) []record.Rung {
+	if c.State.Top == record.Ground && c.Store.Cluster == nil {
+		for r := record.Attached; r <= min(goal, record.Connected); r++ {
+			if _, has := c.rung(r); has {
+				return []record.Rung{record.Owned, r}
+			}
+		}
+	}
+	return []record.Rung{c.State.Sure + 1}
+}
+
+func (c climber) stepUp(ctx context.Context, goal record.Rung) (err error) {
+	n, rungs := c.State, c.rungsOfStep(goal)
+	next, top := rungs[0], n.Top
 	step, has := c.rung(next)
 	if !has && slices.Contains(n.Taken, next) {
 		return c.errLostAbility(step.upName)
@@ -101,10 +114,13 @@ func (c climber) stepUp(ctx context.Context) (err error) {
 		return nil
 	}
 	intend := func() error {
-		if n.Top = max(top, next); !slices.Contains(n.Taken, next) {
-			n.Taken = append(n.Taken, next)
+		for _, r := range rungs {
+			if n.Top = max(top, r); !slices.Contains(n.Taken, r) {
+				n.Taken = append(n.Taken, r)
+			}
 		}
-		return c.beginStep(ctx, next, step.upName)
+		last, _ := c.rung(rungs[len(rungs)-1])
+		return c.beginStep(ctx, next, last.upName)
 	}
 	if top == record.Ground {
 		err = c.admit(ctx, intend)
@@ -113,34 +129,36 @@ func (c climber) stepUp(ctx context.Context) (err error) {
 	} else if err = c.checkContents(ctx); err == nil {
 		err = intend()
 	}
-	if err != nil {
-		return err
-	}
-	if err = step.up(ctx); err == nil {
-		n.Sure = next
-	} else if errors.Is(err, volume.ErrNoEffect) {
-		c.lowerTop(top)
+	for i := 0; err == nil && i < len(rungs); i++ {
+		step, _ = c.rung(rungs[i])
+		if err = step.up(ctx); err == nil {
+			n.Sure = rungs[i]
+		} else if errors.Is(err, volume.ErrNoEffect) {
+			c.lowerTop(max(top, n.Sure))
+		} else if n.Top > max(top, rungs[i]) { // the call above was never made
+			c.lowerTop(rungs[i])
+		}
 	}
 	return err
 }
 
 // stepDown undoes the top rung. The next checkpoint records that it is gone.
 func (c climber) stepDown(ctx context.Context) error {
-	n := c.State
-	n.Sure = min(n.Sure, n.Top-1)
-	if step, has := c.rung(n.Top); has {
+	n, top := c.State, c.State.Top
+	n.Sure = min(n.Sure, top-1)
+	if step, has := c.rung(top); has {
 		n.Undoing = true
-		if err := c.beginStep(ctx, n.Top, step.downName); err != nil {
+		if err := c.beginStep(ctx, top, step.downName); err != nil {
 			return err
 		}
 		if err := step.down(ctx); err != nil {
 			return err
 		}
-	} else if slices.Contains(n.Taken, n.Top) {
+	} else if slices.Contains(n.Taken, top) {
 		return c.errLostAbility(step.downName)
 	}
 	n.Undoing = false
-	c.lowerTop(n.Top - 1)
+	c.lowerTop(top - 1)
 	return nil
 }
 

@@ -47,10 +47,18 @@ func (c climber) acquire(ctx context.Context) error {
 	return err
 }
 
+// yield gives up the hold. On a single node the same commit takes the volume off the ladder.
 func (c climber) yield(ctx context.Context) error {
-	left, err := c.Holds.Yield(c.State.WithCheckpoint(ctx), c.State.Volume.ID)
+	n := c.State
+	if c.Store.Cluster == nil {
+		n.Undoing = false
+		c.lowerTop(record.Ground)
+	}
+	left, err := c.Holds.Yield(n.WithCheckpoint(ctx), n.Volume.ID)
 	if left != nil && left.Name == c.Name {
-		c.State.Use(left)
+		n.Use(left)
+	} else if err != nil && n.Top == record.Ground && n.Volume.ID != "" { // the hold may still be there
+		n.Top, n.Undoing = record.Owned, true
 	}
 	return err
 }

@@ -250,14 +250,16 @@ func (b binding) shapeVolume(ctx context.Context) error {
 // restored along the way.
 func (v *Volume) mount(ctx context.Context, attempts []*attempt) (claimErr error) {
 	n := v.State
-	var err error
-	if n.Sure == record.Mounted && (n.Staged() || n.LastError != "") {
-		n.LastError, n.Remedies = "", nil
-		err = v.checkpointClaims(ctx, attempts)
-	}
-	if err == nil {
-		claimErr, err = v.restore(ctx)
-	}
+	err := v.withParents(attempts, func() (err error) {
+		if n.Sure == record.Mounted && (n.Staged() || n.LastError != "") {
+			n.LastError, n.Remedies = "", nil
+			err = n.Checkpoint(ctx, "claimed")
+		}
+		if err == nil {
+			claimErr, err = v.restore(ctx)
+		}
+		return err
+	})
 	verified := false
 	for _, a := range attempts {
 		for {

@@ -202,31 +202,35 @@ func (s *NodeState) Checkpoint(ctx context.Context, what string) error {
 	if s.Unusable != nil {
 		return s.Unusable
 	}
-	err := s.save(ctx, what, nil)
-	if err == nil {
-		return nil
-	} else if s.reload(ctx); errors.Is(err, kv.ErrChanged) {
-		return volume.Errorf(volume.ErrConflict, "another claim has just taken that path: choose another target or claim name")
-	}
-	return err
+	return s.saveWith(ctx, what, nil)
 }
 
 type checkpointKey struct{}
 
 // WithCheckpoint returns a context under which a commit to the state file takes the
-// changes so far along. An intent needs no commit of its own if its step is one.
+// changes so far along, all or none, and fails as a checkpoint does.
 func (s *NodeState) WithCheckpoint(ctx context.Context) context.Context {
 	return context.WithValue(ctx, checkpointKey{}, s)
 }
 
 func (s *NodeState) saveWith(ctx context.Context, what string, others []kv.Change) error {
 	err := s.save(ctx, what, others)
-	if errors.Is(err, kv.ErrChanged) { // apart, each guard gets its own answer
-		if err = s.Checkpoint(ctx, what); err == nil {
-			err = s.save(ctx, what, others)
-		}
+	if err == nil || errors.Is(err, kv.ErrChanged) && others != nil && !s.pathTaken(ctx) { // the catalog tries again
+		return err
+	} else if s.reload(ctx); errors.Is(err, kv.ErrChanged) {
+		return errPathTaken
 	}
 	return err
+}
+
+var errPathTaken = volume.Errorf(volume.ErrConflict, "another claim has just taken that path: choose another target or claim name")
+
+// pathTaken reports whether a staged claim's path is another's by now.
+func (s *NodeState) pathTaken(ctx context.Context) bool {
+	return slices.ContainsFunc(s.staged, func(change kv.Change) bool {
+		stored, _ := s.table.Get(ctx, change.Key)
+		return change.Guarded && stored != nil
+	})
 }
 
 func (s *NodeState) save(ctx context.Context, what string, others []kv.Change) error {
