@@ -261,3 +261,14 @@ func TestAWrapperKeepsEveryAbilityOrSkipsNoUndo(t *testing.T) {
 		t.Error("the wrapper's plugin did not undo its steps")
 	}
 }
+
+func TestAChangedClaimKeepsTheRootThatItAskedFor(t *testing.T) {
+	n := startNode(t, newWorld(), "one", nil)
+	n.create("db")
+	n.must(second(n.Update(t.Context(), UpdateRequest{Volume: "db", SubPath: new("data")})))
+	n.mount("db", "w")
+	n.must(second(n.Sync(t.Context(), SyncRequest{Workload: "w", Claims: []SetUpRequest{{Volume: "db", MountSpec: volume.MountSpec{SubPath: "."}}}})))
+	if got := n.show("db").Claims[0].SubPath; got != "" {
+		t.Errorf("the claim has the sub-path %q, want the volume's root", got)
+	}
+}

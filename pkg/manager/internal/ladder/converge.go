@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/berth-volumes/berth/pkg/manager/internal/mountpoint"
 	"github.com/berth-volumes/berth/pkg/manager/internal/record"
@@ -47,12 +46,7 @@ func (v *Volume) unbindEnded(ctx context.Context) (first error) {
 	} else if err := v.thaw(ctx); err != nil {
 		return err
 	}
-	for _, claim := range n.UntilExit.Sorted() {
-		if !running(claim) {
-			v.Log.Info("the claim's process has ended", "volume", v.Name, "workload", claim.Workload)
-			n.Release(claim)
-		}
-	}
+	v.markExited(fewProcesses)
 	for _, claim := range n.Released.Sorted() {
 		err := binding{v, claim}.unbind(ctx)
 		if first = cmp.Or(first, err); err == nil {
@@ -61,14 +55,6 @@ func (v *Volume) unbindEnded(ctx context.Context) (first error) {
 		}
 	}
 	return first
-}
-
-// ReleaseExited releases the claims whose process has ended, if there are any.
-func (v *Volume) ReleaseExited(ctx context.Context) error {
-	if v.State.Drained || !slices.ContainsFunc(v.State.UntilExit.Sorted(), func(claim *record.Claim) bool { return !running(claim) }) {
-		return nil
-	}
-	return v.State.Conclude(ctx, v.Release(ctx))
 }
 
 // restore mounts the volume, and its claims if they may not be mounted. A claim
@@ -150,6 +136,7 @@ func (v *Volume) lose(ctx context.Context, cause error) error {
 // Converge verifies the volume on this node and brings it to what its claims want.
 func (v *Volume) Converge(ctx context.Context) error {
 	n := v.State
+	v.markExited(allProcesses)
 	releaseErr := v.Release(ctx)
 	if len(n.Live) == 0 || n.Unusable != nil {
 		return releaseErr

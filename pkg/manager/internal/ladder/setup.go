@@ -100,7 +100,12 @@ func (v *Volume) setUp(ctx context.Context, requests []SetUpRequest) []Outcome {
 			a.Err = v.settle(ctx, request)
 		}
 		if a.Err == nil {
-			a.Err = a.enter(ctx, leftover)
+			a.Err = a.complete()
+		}
+		if a.Err == nil {
+			if a.Err = a.enter(ctx, leftover); errors.Is(a.Err, volume.ErrConflict) && len(n.UntilExit) >= fewProcesses && v.markExited(allProcesses) {
+				a.Err = a.reenter(ctx)
+			}
 		}
 		if a.Err == nil {
 			entered = append(entered, a)
@@ -163,9 +168,6 @@ func (v *Volume) settle(ctx context.Context, request SetUpRequest) (err error) {
 
 // enter checks the claim and stages its record.
 func (a *attempt) enter(ctx context.Context, leftover error) error {
-	if err := a.complete(); err != nil {
-		return err
-	}
 	n, claim := a.State, a.claim
 	if claim.NoteFeatures() {
 		if err := a.Store.RaiseFormat(ctx, a.Store.Local); err != nil {
@@ -197,11 +199,8 @@ func (a *attempt) enter(ctx context.Context, leftover error) error {
 		a.Replaced = true
 	case have != nil && a.Replace:
 		n.Release(have)
-		a.Replaced, leftover = true, a.unbindEnded(ctx)
-		if err := n.Checkpoint(ctx, "released"); err != nil {
-			return err
-		}
-		return a.enter(ctx, leftover)
+		a.Replaced = true
+		return a.reenter(ctx)
 	case have != nil:
 		return volume.Errorf(volume.ErrConflict, "workload %s already has it at %q with other options: unmount it first, or give this claim another name", have.Workload, have.Path)
 	default:
@@ -229,6 +228,15 @@ func (a *attempt) enter(ctx context.Context, leftover error) error {
 	changes := *cmp.Or(a.abandon.Load(), new([]kv.Change))
 	a.abandon.Store(new(append(changes, kv.Swap(claim.Key(), record.Encode(claim.Key(), claim), record.Encode(claim.Key(), ended)))))
 	return nil
+}
+
+// reenter is enter after the release of claims that were in the way.
+func (a *attempt) reenter(ctx context.Context) error {
+	leftover := a.unbindEnded(ctx)
+	if err := a.State.Checkpoint(ctx, "released"); err != nil {
+		return err
+	}
+	return a.enter(ctx, leftover)
 }
 
 // shapeVolume lets a volume's first claim decide how it is attached and mounted.

@@ -8,7 +8,6 @@ import (
 
 	"github.com/berth-volumes/berth/pkg/manager/internal/backend"
 	"github.com/berth-volumes/berth/pkg/manager/internal/errs"
-	"github.com/berth-volumes/berth/pkg/manager/internal/ladder"
 	"github.com/berth-volumes/berth/pkg/manager/internal/record"
 	"github.com/berth-volumes/berth/pkg/manager/internal/sched"
 	"github.com/berth-volumes/berth/pkg/manager/internal/store"
@@ -38,10 +37,7 @@ func (r *Runner) Run(ctx context.Context) {
 	group.Go(func() { r.runTimers(ctx) })
 	group.Go(func() { r.timers.Run(ctx, func(id string) { r.tick(ctx, id) }) })
 	group.Go(func() {
-		r.Exits.Run(ctx, func(name string) {
-			_, err := ladder.With(ctx, r.Ladder, name, func(ctx context.Context, v *ladder.Volume) (struct{}, error) { return struct{}{}, v.ReleaseExited(ctx) })
-			r.logUnfinished(ctx, name, err)
-		})
+		r.Exits.Run(ctx, func(name string) { r.logUnfinished(ctx, name, r.ReleaseExited(ctx, name)) })
 	})
 	r.Retries.Run(ctx, func(name string) { r.logUnfinished(ctx, name, r.retry(ctx, name)) })
 }
