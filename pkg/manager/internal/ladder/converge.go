@@ -43,7 +43,7 @@ func (v *Volume) unbindEnded(ctx context.Context) (first error) {
 	n := v.State
 	if n.Unusable != nil {
 		return n.Unusable
-	} else if err := v.thaw(ctx); err != nil {
+	} else if err := v.Thaw(ctx); err != nil {
 		return err
 	}
 	v.markExited(fewProcesses)

@@ -124,7 +124,7 @@ func (c *copier) whileMounted(ctx context.Context, after func()) error {
 // whileFrozen records its intent first, so that a crash is followed by a thaw.
 func (c *copier) whileFrozen(ctx context.Context) error {
 	n := c.State
-	if err := cmp.Or(c.thaw(ctx), c.verify(ctx)); err != nil {
+	if err := cmp.Or(c.Thaw(ctx), c.verify(ctx)); err != nil {
 		return err
 	}
 	request := volume.FreezeRequest{Volume: n.Volume.Volume, Global: n.Global}
@@ -145,7 +145,7 @@ func (c *copier) whileFrozen(ctx context.Context) error {
 		n.Frozen = false // someone else's freeze is theirs to end
 	}
 	if err != nil || c.NoFreeze {
-		if err := cmp.Or(err, c.thaw(cleanUp)); err != nil {
+		if err := cmp.Or(err, c.Thaw(cleanUp)); err != nil {
 			return err
 		}
 		return c.whileMounted(ctx, func() {})
@@ -167,8 +167,8 @@ func (c *copier) whileFrozen(ctx context.Context) error {
 	return cmp.Or(n.Checkpoint(cleanUp, "thawed"), err)
 }
 
-// thaw ends a freeze that the record knows of, unless that is the running copy's.
-func (v *Volume) thaw(ctx context.Context) error {
+// Thaw ends a freeze that the record knows of, unless that is the running copy's.
+func (v *Volume) Thaw(ctx context.Context) error {
 	n := v.State
 	if !n.Frozen || v.shared {
 		return nil

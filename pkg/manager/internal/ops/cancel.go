@@ -85,6 +85,7 @@ func (r *Runner) Cancel(ctx context.Context, name string) (Cancelled, error) {
 	}
 	return ladder.With(ctx, r.Ladder, name, func(ctx context.Context, v *ladder.Volume) (result Cancelled, err error) {
 		subjects, err := r.subjects(ctx, name)
+		err = errors.Join(err, v.Thaw(ctx)) // a crash during a copy leaves the writers waiting
 		for _, subject := range subjects {
 			j := &job{Runner: r, Result: Result{Subject: subject}, locked: v}
 			for _, work := range subject.Pending() {
