@@ -21,12 +21,20 @@ func Mounts(dir string) (paths []string, err error) {
 
 // Loops lists the loop devices whose backing file is under dir.
 func Loops(dir string) (devices []string) {
-	files, _ := filepath.Glob("/sys/block/loop*/loop/backing_file") // the pattern is valid
-	for _, file := range files {
-		if device := "/dev/" + strings.Split(file, "/")[3]; isUnder(device, dir) {
-			devices = append(devices, device)
+	// The kernel keeps every device that it has ever made, so a free one costs only one call.
+	all, err := os.Open("/sys/devices/virtual/block")
+	if err != nil {
+		return nil
+	}
+	defer all.Close()
+	names, _ := all.Readdirnames(0)
+	fd := int(all.Fd())
+	for _, name := range names {
+		if unix.Faccessat(fd, name+"/loop", unix.F_OK, 0) == nil && isUnder(name, dir) {
+			devices = append(devices, "/dev/"+name)
 		}
 	}
+	slices.Sort(devices)
 	return devices
 }
 

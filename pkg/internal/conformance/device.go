@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/berth-volumes/berth/pkg/volume"
+	"github.com/berth-volumes/berth/util/mountns"
 )
 
 const block = 4096
@@ -106,13 +107,10 @@ func imageOf(id volume.Device) string { return sysfs(id, "loop/backing_file") }
 
 // loopsOn lists the loop devices whose file matches.
 func loopsOn(match func(image string) bool) (paths []string) {
-	files, _ := filepath.Glob("/sys/block/loop*/loop/backing_file")
-	for _, file := range files {
-		if image, _ := os.ReadFile(file); len(image) > 0 && match(strings.TrimSpace(string(image))) {
-			paths = append(paths, "/dev/"+strings.Split(file, "/")[3])
-		}
-	}
-	return paths
+	return slices.DeleteFunc(mountns.Loops(""), func(path string) bool {
+		image, _ := os.ReadFile(filepath.Join("/sys/block", filepath.Base(path), "loop/backing_file"))
+		return len(image) == 0 || !match(strings.TrimSpace(string(image)))
+	})
 }
 
 // dropLoop removes a loop device behind the plugin's back, and reports whether it went.
