@@ -2,7 +2,6 @@ package crash
 
 import (
 	"context"
-	"maps"
 	"os"
 	"path/filepath"
 	"strings"
@@ -59,9 +58,4 @@ var carrying = map[string]operation{
 		},
 		done: copied,
 	},
-}
-
-func withCarrying(operations map[string]operation) map[string]operation {
-	maps.Copy(operations, carrying)
-	return operations
 }

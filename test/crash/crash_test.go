@@ -26,31 +26,40 @@ func TestPromise5KillAtEveryEvent(t *testing.T) {
 	for _, name := range slices.Sorted(maps.Keys(operations)) {
 		for _, way := range []string{byRetry, byRecovery, byReboot} {
 			t.Run(name+"/"+way, func(t *testing.T) {
+				t.Parallel()
 				var events []string
 				for more := true; more; {
 					number := len(events) + 1
 					more = false
 					t.Run(fmt.Sprint(number), func(t *testing.T) {
-						event := crashAndConverge(t, name, way, number)
+						event := crashAndConverge(t, way, order{Operation: name, Number: number})
 						events, more = append(events, event), event != ""
 					})
 				}
+				// Where steps run side by side their order varies, and the numbers may miss one.
 				for _, call := range operations[name].calls {
-					if !t.Failed() && !slices.Contains(events, "after plugin "+call) {
-						t.Errorf("no crash came after %s: %q", call, events)
+					if event := "after plugin " + call; !t.Failed() && !slices.Contains(events, event) {
+						t.Run(call, func(t *testing.T) {
+							if crashAndConverge(t, way, order{Operation: name, Event: event}) != event {
+								t.Errorf("no crash came after %s: %q", call, events)
+							}
+						})
 					}
 				}
-				t.Logf("%d crashes", len(events)-1)
+				if t.Logf("%d crashes", len(events)-1); !t.Failed() && len(events) < 2 {
+					t.Error("the operation has no event to crash at")
+				}
 			})
 		}
 	}
 }
 
-func crashAndConverge(t *testing.T, name, way string, number int) (event string) {
+func crashAndConverge(t *testing.T, way string, o order) (event string) {
+	name := o.Operation
 	op, n := operations[name], loopnode.New(t, func(n *loopnode.Node) { n.Config.Classes = classes })
 	t.Cleanup(func() { thawAll(t, n) })
 	op.prepare(t, n)
-	event = crash(t, n, order{Operation: name, Number: number})
+	event = crash(t, n, o)
 	t.Log("killed", event)
 	if way == byReboot {
 		thawAll(t, n)

@@ -40,7 +40,7 @@ func TestMain(m *testing.M) {
 		}
 		return
 	}
-	testenv.Main(m)
+	testenv.MainInMemory(m) // a sync makes no difference to what a killed process leaves
 }
 
 func obey(text string) error {

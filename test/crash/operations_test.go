@@ -2,6 +2,7 @@ package crash
 
 import (
 	"context"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -22,7 +23,7 @@ type operation struct {
 	done func(*testing.T, *loopnode.Node) bool
 }
 
-var operations = withScratch(withCarrying(map[string]operation{
+var operations = merged(carrying, scratch, dayTwo, map[string]operation{
 	"create": {
 		calls:   []string{"Provision"},
 		prepare: func(*testing.T, *loopnode.Node) {},
@@ -103,7 +104,15 @@ var operations = withScratch(withCarrying(map[string]operation{
 		},
 		done: func(t *testing.T, n *loopnode.Node) bool { return holdsData(t, n, "db") },
 	},
-}))
+})
+
+func merged(tables ...map[string]operation) map[string]operation {
+	all := map[string]operation{}
+	for _, table := range tables {
+		maps.Copy(all, table)
+	}
+	return all
+}
 
 func failure[T any](_ T, err error) error { return err }
 

@@ -2,7 +2,6 @@ package crash
 
 import (
 	"context"
-	"maps"
 	"testing"
 
 	"github.com/berth-volumes/berth/pkg/manager"
@@ -27,11 +26,6 @@ var scratch = map[string]operation{
 		do:   syncTo(),
 		done: func(t *testing.T, n *loopnode.Node) bool { return !hasScratch("work")(t, n) },
 	},
-}
-
-func withScratch(operations map[string]operation) map[string]operation {
-	maps.Copy(operations, scratch)
-	return operations
 }
 
 func syncTo(claims ...manager.SetUpRequest) func(context.Context, *manager.Manager) error {

@@ -3,9 +3,13 @@
 package testenv
 
 import (
+	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"testing"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/berth-volumes/berth/util/mountns"
 )
@@ -13,6 +17,26 @@ import (
 // Main runs a package's tests in a private mount namespace. Call it from
 // TestMain. Without root it runs them in place, and [RequireRoot] skips.
 func Main(m *testing.M) { os.Exit(Run(m.Run, 0)) }
+
+// MainInMemory is [Main] with the temporary directory on a tmpfs, where a sync costs no wait.
+func MainInMemory(m *testing.M) {
+	os.Exit(Run(func() int {
+		if !Isolated() {
+			return m.Run()
+		}
+		dir, err := os.MkdirTemp("", "")
+		if err == nil {
+			defer os.Remove(dir)
+			err = errors.Join(unix.Mount("tmpfs", dir, "tmpfs", 0, "mode=1777"), os.Setenv("TMPDIR", dir))
+		}
+		if err != nil {
+			fmt.Fprintln(os.Stderr, "no temporary directory in memory:", err)
+			return 1
+		}
+		defer func() { _ = unix.Unmount(dir, unix.MNT_DETACH) }() // it ends with the namespace anyway
+		return m.Run()
+	}, 0))
+}
 
 // Run is [Main] for a suite that starts servers first or needs further
 // namespaces, given as CLONE_NEW* flags. It returns the exit status of suite.
