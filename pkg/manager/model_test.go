@@ -12,9 +12,11 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"pgregory.net/rapid"
 
+	"github.com/berth-volumes/berth/pkg/manager/internal/errs"
 	"github.com/berth-volumes/berth/pkg/manager/internal/ops"
 	"github.com/berth-volumes/berth/pkg/volume"
 )
@@ -47,11 +49,26 @@ type model struct {
 	snapshots map[string]fact
 	claims    map[claimID]fact
 	sizes     map[string]int64
-	history   []string
+	// labels has the label that a volume is known to have, and kept the names of deleted volumes by handle.
+	labels, kept map[string]string
+	history      []string
 }
 
 func newModel() *model {
-	return &model{volumes: map[string]fact{}, snapshots: map[string]fact{}, claims: map[claimID]fact{}, sizes: map[string]int64{}}
+	return &model{
+		volumes: map[string]fact{}, snapshots: map[string]fact{}, claims: map[claimID]fact{},
+		sizes: map[string]int64{}, labels: map[string]string{}, kept: map[string]string{},
+	}
+}
+
+// vacate notes a call that takes a name from its volume.
+func (m *model) vacate(name string, err error) {
+	m.volumes[name], m.sizes[name], m.labels[name] = m.volumes[name].after(no, err), 0, ""
+}
+
+// isRefusal reports whether a call was turned down, which leaves no doubt.
+func isRefusal(err error) bool {
+	return errs.IsAny(err, volume.ErrNotFound, volume.ErrConflict, volume.ErrInUse)
 }
 
 // step is one call, on one node.
@@ -63,8 +80,27 @@ type step struct {
 var (
 	modelVolumes   = []string{"a", "b", "c"}
 	modelWorkloads = []string{"x", "y"}
-	stepKinds      = append(ops.Names(), "create", "mount", "mount", "mount", "unmount", "unmount", "clone", "recover", "sync", "sync")
+	stepKinds      = append(ops.Names(), "create", "mount", "mount", "mount", "unmount", "unmount", "clone", "recover", "sync", "sync",
+		"create", "update", "update", "rename", "undelete", "group", "delete-group")
 )
+
+// other is the second volume of a step that takes two.
+func (s step) other() string {
+	return modelVolumes[(slices.Index(modelVolumes, s.Volume)+1)%len(modelVolumes)]
+}
+
+// group returns the names of the snapshots that a group of the step's two volumes has.
+func (s step) group() []string {
+	return []string{"with-" + s.Volume + "." + s.Volume, "with-" + s.Volume + "." + s.other()}
+}
+
+func (m *model) deleteSnapshot(ctx context.Context, n *node, name string) error {
+	_, err := n.DeleteSnapshot(ctx, DeleteSnapshotRequest{Name: name})
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.snapshots[name] = m.snapshots[name].after(no, err)
+	return err
+}
 
 func (s step) run(ctx context.Context, n *node, m *model) {
 	var err error
@@ -79,8 +115,39 @@ func (s step) run(ctx context.Context, n *node, m *model) {
 		_, err = n.Provision(ctx, request)
 		note = func() { m.volumes[s.Volume] = m.volumes[s.Volume].after(yes, err) }
 	case "delete":
-		_, err = n.Delete(ctx, DeleteRequest{Volume: s.Volume})
-		note = func() { m.volumes[s.Volume], m.sizes[s.Volume] = m.volumes[s.Volume].after(no, err), 0 }
+		var result DeleteResult
+		result, err = n.Delete(ctx, DeleteRequest{Volume: s.Volume})
+		note = func() {
+			if m.vacate(s.Volume, err); err == nil && !result.KeptUntil.IsZero() {
+				m.kept[result.Handle] = s.Volume
+			}
+		}
+	case "undelete":
+		var v Volume
+		if v, err = n.Undelete(ctx, UndeleteRequest{Volume: s.Volume}); !isRefusal(err) {
+			note = func() {
+				m.volumes[s.Volume] = m.volumes[s.Volume].after(yes, err)
+				maps.DeleteFunc(m.kept, func(handle, name string) bool { return handle == v.Handle || err != nil && name == s.Volume })
+			}
+		}
+	case "update": // from now on a delete or a rollback keeps the storage, or no longer does
+		policy := map[string]Policy{"x": {KeepDeleted: time.Hour}}[s.Workload]
+		_, err = n.Update(ctx, UpdateRequest{Volume: s.Volume, Labels: map[string]string{"by": s.Workload}, Policy: &policy})
+		note = func() {
+			if m.labels[s.Volume] = ""; err == nil {
+				m.labels[s.Volume] = s.Workload
+			}
+		}
+	case "rename":
+		var v Volume
+		if v, err = n.Rename(ctx, RenameRequest{Volume: s.Volume, Name: s.other()}); !isRefusal(err) {
+			note = func() {
+				if m.volumes[s.other()] = m.volumes[s.other()].after(yes, err); err == nil && !v.Unchanged {
+					m.sizes[s.other()], m.labels[s.other()] = m.sizes[s.Volume], m.labels[s.Volume]
+				}
+				m.vacate(s.Volume, err)
+			}
+		}
 	case "mount":
 		_, err = n.SetUp(ctx, SetUpRequest{Volume: s.Volume, Workload: s.Workload})
 		note = func() {
@@ -114,8 +181,18 @@ func (s step) run(ctx context.Context, n *node, m *model) {
 		_, err = n.CreateSnapshot(ctx, CreateSnapshotRequest{Volume: s.Volume, Name: snapshot})
 		note = func() { m.snapshots[snapshot] = m.snapshots[snapshot].after(yes, err) }
 	case "delete-snapshot":
-		_, err = n.DeleteSnapshot(ctx, DeleteSnapshotRequest{Name: snapshot})
-		note = func() { m.snapshots[snapshot] = m.snapshots[snapshot].after(no, err) }
+		err = m.deleteSnapshot(ctx, n, snapshot)
+	case "group":
+		_, err = n.CreateSnapshots(ctx, CreateSnapshotsRequest{Volumes: []string{s.Volume, s.other()}, Name: "with-" + s.Volume})
+		note = func() {
+			for _, name := range s.group() {
+				m.snapshots[name] = m.snapshots[name].after(yes, err)
+			}
+		}
+	case "delete-group":
+		for _, name := range s.group() {
+			err = errors.Join(err, m.deleteSnapshot(ctx, n, name))
+		}
 	case "replace":
 		_, err = n.Rollback(ctx, RollbackRequest{Volume: s.Volume, Snapshot: snapshot})
 	case "rekey":
@@ -144,18 +221,22 @@ func (f *fake) killed() bool {
 // conflictsWith reports whether two steps touch one fact, so that the model
 // could not tell which came last. Other steps on one volume do run together.
 func (s step) conflictsWith(o step) bool {
-	subject := func(s step) string {
+	subjects := func(s step) []string {
 		switch s.Kind {
 		case "mount", "unmount":
-			return fmt.Sprint("claim", s.Node, s.Volume, s.Workload)
+			return []string{fmt.Sprint("claim", s.Node, s.Volume, s.Workload)}
 		case "sync":
-			return fmt.Sprint("sync", s.Node, s.Workload)
+			return []string{fmt.Sprint("sync", s.Node, s.Workload)}
 		case "snapshot", "delete-snapshot":
-			return "snapshot" + s.Volume
+			return []string{"snapshot" + s.Volume}
+		case "group", "delete-group":
+			return s.group()
+		case "rename":
+			return []string{s.Volume, s.other()}
 		}
-		return "volume" + s.Volume
+		return []string{s.Volume}
 	}
-	return subject(s) == subject(o)
+	return slices.ContainsFunc(subjects(s), func(subject string) bool { return slices.Contains(subjects(o), subject) })
 }
 
 // chance is a seeded source of faults that goroutines can share.
@@ -321,12 +402,15 @@ func checkConverged(t tester, w *world, nodes []*node, m *model) {
 				t.Fatalf("volume %+v has the disk %+v, and was grown to %d", v, disk, m.sizes[name])
 			} else if disk.header.state == volume.HeaderPresent && !slices.Contains(disk.header.keys, v.Layer.Secret) {
 				t.Fatalf("volume %s has the secret %q, and its header %+v", name, v.Layer.Secret, disk.header)
+			} else if label := m.labels[name]; label != "" && v.Labels["by"] != label {
+				t.Fatalf("volume %s has the labels %v, and was given %q", name, v.Labels, label)
 			}
 		}
 		for _, n := range nodes {
 			checkClaims(t, w.disks[v.Handle], n, name, m)
 		}
 	}
+	disks += checkKept(t, w, nodes[0], m)
 	listed, err := nodes[0].ListSnapshots(ctx, ListSnapshotsRequest{})
 	nodes[0].must(err)
 	for name, known := range m.snapshots {
@@ -345,9 +429,35 @@ func checkConverged(t tester, w *world, nodes []*node, m *model) {
 		_, err := nodes[0].Delete(ctx, DeleteRequest{Volume: name})
 		nodes[0].must(err)
 	}
+	for _, v := range nodes[0].deleted() {
+		_, err := nodes[0].Delete(ctx, DeleteRequest{Volume: v.Name})
+		nodes[0].must(err)
+	}
 	if len(w.disks) > 0 || len(w.violations) > 0 {
 		t.Fatalf("left %d disks, with the violations %q", len(w.disks), w.violations)
 	}
+}
+
+func (n *node) deleted() []Volume {
+	listed, err := n.List(context.Background(), ListRequest{Deleted: true})
+	n.must(err)
+	return listed.Volumes
+}
+
+// checkKept counts the deleted volumes. Each has its disk, and none that a caller was promised has gone.
+func checkKept(t tester, w *world, n *node, m *model) int {
+	deleted := n.deleted()
+	for _, v := range deleted {
+		if w.disks[v.Handle] == nil {
+			t.Fatalf("the deleted volume %+v has no disk", v)
+		}
+	}
+	for handle, name := range m.kept {
+		if !slices.ContainsFunc(deleted, func(v Volume) bool { return v.Handle == handle }) {
+			t.Fatalf("the disk %s of volume %s was to be kept, and is not among %+v", handle, name, deleted)
+		}
+	}
+	return len(deleted)
 }
 
 func checkClaims(t tester, disk *fakeDisk, n *node, name string, m *model) {

@@ -36,7 +36,6 @@ func (m *Manager) Get(ctx context.Context, request GetRequest) (Volume, error) {
 		snapshots, _, _ := m.store.Catalog.Snapshots(ctx) // the volume's own record has just been read
 		for _, s := range slices.DeleteFunc(snapshots, func(s *record.Snapshot) bool { return s.Source.ID != out.ID }) {
 			for _, op := range operationViews((&ops.Subject{Snapshot: *s}).Pending(), false) {
-				op.Snapshot = s.Tags.Name
 				out.Operations = append(slices.DeleteFunc(out.Operations, func(o Operation) bool { return o == Operation{Name: op.Name} }), op)
 			}
 		}

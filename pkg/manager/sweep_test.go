@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/berth-volumes/berth/pkg/manager/internal/ops"
@@ -44,8 +45,12 @@ func cancelAll(t tester, n *node, m *model) {
 			t.Fatalf("cancelling %v gave %+v, %v, and left %v", work, result, err, left)
 		}
 		// Nothing tells whether a snapshot outlived its deletion, so a user repeats that.
-		if slices.Contains(work, "delete-snapshot") {
-			step{Kind: "delete-snapshot", Volume: name}.run(context.Background(), n, m)
+		for _, cancelled := range result.Cancelled {
+			if strings.HasSuffix(cancelled.Name, "snapshot") == (cancelled.Snapshot == "") {
+				t.Fatalf("only work on a snapshot names one, and all of it does: %+v", cancelled)
+			} else if cancelled.Name == "delete-snapshot" {
+				m.history = append(m.history, fmt.Sprintf("delete %s again: %v", cancelled.Snapshot, m.deleteSnapshot(context.Background(), n, cancelled.Snapshot)))
+			}
 		}
 	}
 }

@@ -168,7 +168,7 @@ func unknownStats(err error) *volume.Stats {
 // operationViews reports unfinished work. Running says that it may be under way just now.
 func operationViews(work []ops.Work, running bool) (views []Operation) {
 	for _, w := range work {
-		views = append(views, Operation{Name: w.Name, LastError: w.Error, Stalled: w.Stalled || w.Manual && !running})
+		views = append(views, Operation{Name: w.Name, Snapshot: w.Snapshot, LastError: w.Error, Stalled: w.Stalled || w.Manual && !running})
 	}
 	return views
 }

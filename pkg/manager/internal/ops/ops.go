@@ -63,6 +63,8 @@ func Names() (names []string) {
 // Work is an operation that is pending.
 type Work struct {
 	Name string
+	// Snapshot names the snapshot that it works on, if any.
+	Snapshot string
 	// Error is its last failure.
 	Error string
 	record.Attempts
@@ -78,7 +80,7 @@ func (s *Subject) Pending() (work []Work) {
 	failure, attempts := s.failure()
 	for _, k := range kinds {
 		if k.pending(s) {
-			work = append(work, Work{k.name, failure, attempts, k.manual, k})
+			work = append(work, Work{k.name, s.Snapshot.Tags.Name, failure, attempts, k.manual, k})
 		}
 	}
 	return work
