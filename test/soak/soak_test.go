@@ -30,7 +30,8 @@ var cycles = flag.Int("cycles", 10000, "how many times to set up and tear down")
 
 const (
 	callers = 8
-	// Of every round of cycles, one is on a new volume, one in ten is cold, and the rest are warm.
+	// Of every round of cycles, one is on a new volume, which then has one of the
+	// operations. One in ten is cold, and the rest are warm.
 	round = 125
 	// heapSlack is less than 10,000 cycles would leak with one small map entry each.
 	heapSlack = 256 << 10
@@ -42,7 +43,7 @@ func TestMain(m *testing.M) { testenv.Main(m) }
 
 func TestPromise5SoakLeaksNothing(t *testing.T) {
 	n := loopnode.New(t, func(n *loopnode.Node) {
-		n.Ctx = t.Context()
+		n.Ctx, n.Config.Classes = t.Context(), map[string]manager.Class{"other": {Plugin: "loop"}}
 		// In memory, the time of a run does not depend on the machine's disk.
 		check(t, unix.Mount("tmpfs", n.Dir, "tmpfs", 0, "mode=0755"))
 	})
@@ -107,7 +108,8 @@ func cycle(ctx context.Context, n *loopnode.Node, caller, i int) error {
 	} else if i%10 == 0 {
 		request.Volume = fmt.Sprint("cold", caller)
 	}
-	mount, err := n.SetUp(ctx, request)
+	bySync := i%4 == 2
+	mount, err := setUp(ctx, n, request, bySync)
 	if err != nil {
 		return err
 	}
@@ -121,14 +123,37 @@ func cycle(ctx context.Context, n *loopnode.Node, caller, i int) error {
 			return fmt.Errorf("%s was claimed again with other options", mount.Path)
 		}
 	}
-	result, err := n.TearDown(ctx, manager.TearDownRequest{Workload: request.Workload, Wait: true})
+	result, err := tearDown(ctx, n, request.Workload, bySync)
 	if err == nil && result.Released != 1 {
 		return fmt.Errorf("releasing %s gave %+v", request.Workload, result)
 	}
 	if err == nil && fresh {
-		_, err = n.Delete(ctx, manager.DeleteRequest{Volume: request.Volume})
+		err = operate(ctx, n, request.Volume, caller, i/round)
 	}
 	return err
+}
+
+func setUp(ctx context.Context, n *loopnode.Node, request manager.SetUpRequest, bySync bool) (volume.Mount, error) {
+	if !bySync {
+		return n.SetUp(ctx, request)
+	}
+	result, err := n.Sync(ctx, manager.SyncRequest{Workload: request.Workload, Claims: []manager.SetUpRequest{request}})
+	if err != nil {
+		return volume.Mount{}, err
+	}
+	return result.Mounts[0], nil
+}
+
+func tearDown(ctx context.Context, n *loopnode.Node, workload string, bySync bool) (result manager.ReleaseResult, err error) {
+	if bySync {
+		synced, err := n.Sync(ctx, manager.SyncRequest{Workload: workload})
+		if result = synced.ReleaseResult; err != nil || len(result.Releasing) == 0 {
+			return result, err
+		}
+	}
+	waited, err := n.TearDown(ctx, manager.TearDownRequest{Workload: workload, Wait: true})
+	waited.Released += result.Released
+	return waited, err
 }
 
 func liveHeap() int64 {
