@@ -2,9 +2,12 @@ package compat
 
 import (
 	"bytes"
+	"encoding/json"
 	"flag"
+	"maps"
 	"os"
 	"path/filepath"
+	"reflect"
 	"testing"
 
 	"go.etcd.io/bbolt"
@@ -33,11 +36,22 @@ func TestRebuildFromEveryRelease(t *testing.T) {
 		m, err := manager.Open(t.Context(), f.Config(f.Nodes[0]))
 		check(t, err)
 		defer m.Close()
-		for name, stored := range f.Want["drained"].(map[string]any) {
-			want := stored.(map[string]any)
+		volumes := maps.Clone(f.Want["drained"].(map[string]any))
+		if deleted, ok := f.Want["deleted"].(map[string]any); ok {
+			maps.Copy(volumes, deleted)
+		}
+		for name, stored := range volumes {
 			v, err := m.Get(t.Context(), manager.GetRequest{Volume: name})
-			if err != nil || v.ID != want["id"] || v.Handle != want["handle"] || v.Owned != want["owned"] || v.Block != want["block"] {
-				t.Errorf("got %+v, %v, want %v", v, err, want)
+			check(t, err)
+			text, err := json.Marshal(v)
+			check(t, err)
+			var got map[string]any
+			check(t, json.Unmarshal(text, &got))
+			want := stored.(map[string]any)
+			for _, field := range []string{"id", "handle", "owned", "block", "labels", "layer", "protect", "retain", "keep_deleted", "kept_until", "failover", "snapshot_every"} {
+				if !reflect.DeepEqual(got[field], want[field]) {
+					t.Errorf("%s has the %s %v, want %v", name, field, got[field], want[field])
+				}
 			}
 		}
 	})
