@@ -24,8 +24,21 @@ func (p takesParameters) Info(ctx context.Context) (volume.Info, error) {
 	return info, err
 }
 
-func TestTheFirstReleaseAndThisOneShareARoot(t *testing.T) {
+func TestFirstRelease(t *testing.T) {
 	program := testenv.BuildFirstRelease(t, "cmd/berth")
+	t.Run("shares a root with this one", func(t *testing.T) { shareARoot(t, program) })
+	t.Run("drives this agent", func(t *testing.T) { driveThisAgent(t, program) })
+	t.Run("hands its cluster over node by node", func(t *testing.T) { upgradeACluster(t, program) })
+}
+
+// running returns the same node with another program.
+func running(n *berthcmd.Node, program string) *berthcmd.Node {
+	other := *n
+	other.Program = program
+	return &other
+}
+
+func shareARoot(t *testing.T, program string) {
 	for _, name := range []string{"alone", "cluster"} {
 		t.Run(name, func(t *testing.T) {
 			text, config := "node: a\n", manager.Config{Node: "a", Plugins: []volume.Plugin{takesParameters{loop.New(loop.Config{})}}}
@@ -34,9 +47,9 @@ func TestTheFirstReleaseAndThisOneShareARoot(t *testing.T) {
 				text, config.Cluster = text+"cluster: {etcd: {endpoints: ['"+e.client.Endpoints()[0]+"']}}\n", e.Connect()
 			}
 			now := berthcmd.New(t, text)
-			old := *now
-			old.Program, config.Root = program, now.Root
-			for i, turn := range [][2]*berthcmd.Node{{&old, now}, {now, &old}} {
+			old := running(now, program)
+			config.Root = now.Root
+			for i, turn := range [][2]*berthcmd.Node{{old, now}, {now, old}} {
 				maker, other, name := turn[0], turn[1], fmt.Sprint("v", i)
 				maker.Run("create", name, "--size", "16Mi", "--sub-path", "data")
 				maker.Run("create", name+"-new", "--size", "16Mi")
