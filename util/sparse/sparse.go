@@ -3,10 +3,8 @@ package sparse
 
 import (
 	"bytes"
-	"cmp"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"io"
 	"iter"
 	"os"
@@ -154,42 +152,4 @@ func Stream(to io.Writer, image Image) (int64, error) {
 		_, err := to.Write(chunk.Data)
 		return err
 	})
-}
-
-// Write puts an image into an empty file or onto a device that reads as zeros, makes
-// it durable, and reads it back. It returns the image's size.
-func Write(to *os.File, image Image) (int64, error) {
-	var written []Extent
-	table := crc32.MakeTable(crc32.Castagnoli)
-	sent, found := crc32.New(table), crc32.New(table)
-	size, err := each(image, func(chunk Chunk) error {
-		if last := len(written) - 1; last >= 0 && written[last].Offset+written[last].Length == chunk.Offset {
-			written[last].Length += int64(len(chunk.Data))
-		} else {
-			written = append(written, Extent{chunk.Offset, int64(len(chunk.Data))})
-		}
-		sent.Write(chunk.Data)
-		_, err := to.WriteAt(chunk.Data, chunk.Offset)
-		// The disk works while the next chunk is read.
-		_ = unix.SyncFileRange(int(to.Fd()), chunk.Offset, int64(len(chunk.Data)), unix.SYNC_FILE_RANGE_WRITE)
-		return err
-	})
-	if info, statErr := to.Stat(); err == nil && statErr == nil && info.Mode().IsRegular() {
-		err = to.Truncate(size)
-	}
-	if err != nil {
-		return 0, err
-	} else if err := cmp.Or(to.Sync(), unix.Fadvise(int(to.Fd()), 0, 0, unix.FADV_DONTNEED)); err != nil {
-		return 0, err
-	}
-	buffer := make([]byte, MaxChunk)
-	for _, extent := range written {
-		if _, err := io.CopyBuffer(found, io.NewSectionReader(to, extent.Offset, extent.Length), buffer); err != nil {
-			return 0, err
-		}
-	}
-	if found.Sum32() != sent.Sum32() {
-		return 0, fmt.Errorf("%s does not read back what was written to it", to.Name())
-	}
-	return size, nil
 }
