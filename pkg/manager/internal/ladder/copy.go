@@ -21,6 +21,9 @@ type Copy struct {
 	NoFreeze bool
 	// Preemptible lets a claim that has to wait end the copy with [ErrPreempted].
 	Preemptible bool
+	// BeforeFreeze, if set, is called when all that remains is to freeze the
+	// filesystem. It may wait, so that several freezes begin together.
+	BeforeFreeze func()
 	// Make makes the copy. The device is zero if this node has none, and quiesced
 	// says that the filesystem's journal holds nothing to replay.
 	Make func(ctx context.Context, device volume.Device, quiesced bool) error
@@ -137,6 +140,12 @@ func (c *copier) whileFrozen(ctx context.Context) error {
 	n.Frozen = true
 	if err := n.Checkpoint(ctx, "Freeze"); err != nil {
 		return err
+	}
+	if c.BeforeFreeze != nil {
+		if c.plugin.Flush != nil { // so that the others are not kept frozen while this one writes back
+			_ = c.plugin.Flush(ctx, request) // the freeze flushes too, and reports a failure
+		}
+		c.BeforeFreeze()
 	}
 	cleanUp, cancel := c.Workers.Outlive(ctx)
 	defer cancel()

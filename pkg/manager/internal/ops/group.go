@@ -112,11 +112,13 @@ func hasWriter(v *record.Volume) bool {
 	return false
 }
 
-// cutAll cuts no snapshot before every volume is frozen. From then on each is as it
-// was at that instant, and can be thawed as soon as its own is cut.
+// cutAll freezes no volume before all are ready for that, and cuts no snapshot before
+// every volume is frozen. From then on each is as it was at that instant, and can be
+// thawed as soon as its own is cut.
 func cutAll(ctx context.Context, jobs []*job, ops []snapshotting) error {
 	group, ctx := errgroup.WithContext(ctx)
-	var frozen sync.WaitGroup
+	var ready, frozen sync.WaitGroup
+	ready.Add(len(jobs))
 	frozen.Add(len(jobs))
 	var failed atomic.Bool
 	cuts, was := make([]volume.Snapshot, len(jobs)), make([]*record.Snapshot, len(jobs))
@@ -125,9 +127,12 @@ func cutAll(ctx context.Context, jobs []*job, ops []snapshotting) error {
 		group.Go(func() (err error) {
 			ctx, end := j.track(j.locked.Trace(ctx), j.locked.Name, "snapshot")
 			defer func() { end(err) }()
-			arrive := sync.OnceFunc(frozen.Done)
+			// A volume that fails, or that needs no freeze, must not keep the others waiting.
+			isReady := sync.OnceFunc(ready.Done)
+			arrive := sync.OnceFunc(func() { isReady(); frozen.Done() })
 			defer arrive()
-			err = j.locked.Copy(ctx, ops[i].source, ladder.Copy{NoFreeze: ops[i].noFreeze, Make: func(ctx context.Context, device volume.Device, quiesced bool) (err error) {
+			together := func() { isReady(); ready.Wait() }
+			err = j.locked.Copy(ctx, ops[i].source, ladder.Copy{NoFreeze: ops[i].noFreeze, BeforeFreeze: together, Make: func(ctx context.Context, device volume.Device, quiesced bool) (err error) {
 				arrive()
 				if frozen.Wait(); failed.Load() { // the one that failed has the error
 					return nil
