@@ -13,7 +13,7 @@ type Preparer interface {
 type PrepareRequest struct {
 	Name string
 	Spec Spec
-	// Size is the size asked for; 0 for an import.
+	// Size is the size asked for. It is 0 for an import, and for a copy that has none.
 	Size int64
 	// Blank says that the volume may come to be formatted. It is false for a
 	// clone, a restore, and an import that does not allow formatting.
@@ -41,7 +41,8 @@ type ProvisionRequest struct {
 	Size int64
 	Spec Spec
 	// At most one of Snapshot and Clone is set: the contents to start from.
-	// Size is then no less than the source's.
+	// Size is then no less than the source's. For a plugin that is no [Connector],
+	// it may be zero if the source was imported without a size.
 	Snapshot *Snapshot
 	Clone    *Volume
 	// CloneDevice is Clone's device, if it is connected on this node.

@@ -15,7 +15,8 @@ import (
 // Provision implements [volume.Provisioner].
 func (p *Plugin) Provision(ctx context.Context, req volume.ProvisionRequest) (volume.Volume, error) {
 	size, err := hostfs.RoundSize(req.Size)
-	if err != nil {
+	// The copy of a directory that has no size has none either.
+	if err != nil && (req.Size != 0 || req.Snapshot == nil && req.Clone == nil) {
 		return volume.Volume{}, err
 	}
 	return p.create(ctx, p.config.Dir, req.Tags, size, func(dir *os.File) (err error) {

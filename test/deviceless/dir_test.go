@@ -236,3 +236,22 @@ func TestDirDeleteSparesASnapshotInsideAnImportedOne(t *testing.T) {
 	_, err = n.Provision(t.Context(), manager.ProvisionRequest{Name: "restored", FromSnapshot: "then"})
 	ok(t, err)
 }
+
+func TestADirImportedWithNoSizeIsRolledBack(t *testing.T) {
+	host := testenv.Dir(t)
+	n := dirNode(t, "")
+	write(t, host+"/file", "then")
+	ok(t, n.tryImport("data", host))
+	_, err := n.CreateSnapshot(t.Context(), manager.CreateSnapshotRequest{Volume: "data", Name: "then"})
+	ok(t, err)
+	write(t, host+"/file", "now")
+	v, err := n.Rollback(t.Context(), manager.RollbackRequest{Volume: "data", Snapshot: "then"})
+	ok(t, err)
+	equal(t, "size", v.Size, 0)
+	_, err = n.Provision(t.Context(), manager.ProvisionRequest{Name: "copy", Clone: "data"})
+	ok(t, err)
+	for _, name := range []string{"data", "copy"} {
+		equal(t, "file", read(t, n.mount(name)+"/file"), "then")
+		n.unmount(name)
+	}
+}

@@ -82,14 +82,14 @@ func plan(ctx context.Context, locked *ladder.Volume, request CreateRequest) (v 
 			return nil, false, err
 		}
 	}
-	if v.Asked == 0 && from != nil {
-		return nil, false, volume.Errorf(volume.ErrInvalid, "a copy needs a size, and its source was imported without one: make the copy as a new volume with a size, or forget the source and import it with one")
-	} else if v.Asked <= 0 {
+	if v.Asked <= 0 && from == nil {
 		return nil, false, volume.Errorf(volume.ErrInvalid, "a size above zero is required: give one such as 1Gi, or use a class that has one")
 	}
 	p, err := locked.Set.Describe(ctx, class.Plugin, needs...)
 	if err != nil {
 		return nil, false, err
+	} else if v.Asked == 0 && p.Connect != nil { // a directory can do without
+		return nil, false, volume.Errorf(volume.ErrInvalid, "a copy needs a size, and its source was imported without one: make the copy as a new volume with a size, or forget the source and import it with one")
 	}
 	if err := resolve(ctx, locked, p, v, class.Options, volume.PrepareRequest{Name: request.tag, Size: v.Asked, Blank: from == nil}); err != nil {
 		return nil, false, err
