@@ -74,11 +74,9 @@ func (c controller) CreateVolume(ctx context.Context, req *pb.CreateVolumeReques
 	} else if len(req.GetMutableParameters()) > 0 {
 		return nil, invalid("there are no mutable parameters: give them as parameters")
 	}
-	have, err := c.m.Get(ctx, manager.GetRequest{Volume: nameOf(req.GetName())})
-	if err != nil && !errors.Is(err, volume.ErrNotFound) {
+	have, err := c.madeFor(ctx, req.GetName())
+	if err != nil {
 		return nil, err
-	} else if have.ID != "" && have.Labels[nameLabel] != req.GetName() { // which a class that adopts would accept
-		return nil, status.Errorf(codes.AlreadyExists, "volume %s exists, and was not made for this name through CSI: choose another, or use it as a static volume", have.Name)
 	}
 	r, err := c.plan(ctx, req, u, have)
 	if err != nil {
@@ -106,7 +104,22 @@ func (c controller) CreateVolume(ctx context.Context, req *pb.CreateVolumeReques
 	return &pb.CreateVolumeResponse{Volume: c.describe(v)}, nil
 }
 
-// plan returns the manager's request. Have is the volume that has the name, if any.
+// madeFor returns the volume that was made for an orchestrator's name, or zero if that name is free.
+func (c controller) madeFor(ctx context.Context, name string) (manager.Volume, error) {
+	named, err := c.m.Get(ctx, manager.GetRequest{Volume: nameOf(name)})
+	if err != nil && !errors.Is(err, volume.ErrNotFound) || named.Labels[nameLabel] == name {
+		return named, err
+	}
+	renamed, err := c.m.List(ctx, manager.ListRequest{Labels: map[string]string{nameLabel: name}})
+	if len(renamed.Volumes) > 0 { // any later one is its former storage, undeleted
+		return slices.MinFunc(renamed.Volumes, func(a, b manager.Volume) int { return a.Created.Compare(b.Created) }), nil
+	} else if err == nil && named.ID != "" { // which a class that adopts would accept
+		err = status.Errorf(codes.AlreadyExists, "volume %s exists, and was not made for this name through CSI: choose another, or use it as a static volume", named.Name)
+	}
+	return manager.Volume{}, err
+}
+
+// plan returns the manager's request. Have is the volume that an earlier one has made, if any.
 func (c controller) plan(ctx context.Context, req *pb.CreateVolumeRequest, u use, have manager.Volume) (manager.ProvisionRequest, error) {
 	o, err := c.offer(ctx)
 	if err != nil {
@@ -116,7 +129,7 @@ func (c controller) plan(ctx context.Context, req *pb.CreateVolumeRequest, u use
 	if err != nil {
 		return r, err
 	}
-	r.Name, r.Labels[nameLabel] = nameOf(req.GetName()), req.GetName()
+	r.Name, r.Labels[nameLabel] = cmp.Or(have.Name, nameOf(req.GetName())), req.GetName()
 	from, err := c.noteSource(ctx, &r, req.GetVolumeContentSource(), have)
 	if err != nil {
 		return r, err

@@ -116,3 +116,26 @@ func TestAListGoesOnAfterADelete(t *testing.T) {
 		t.Errorf("the rest is %v (%v)", rest, err)
 	}
 }
+
+func create(t *testing.T, c pb.ControllerClient, name string) (id string) {
+	t.Helper()
+	made, err := c.CreateVolume(t.Context(), &pb.CreateVolumeRequest{Name: name, VolumeCapabilities: mounts("SINGLE_NODE_WRITER")})
+	must(t, err)
+	return made.GetVolume().GetVolumeId()
+}
+
+func TestACreateIsRepeatedAfterARename(t *testing.T) {
+	backend := memplugin.New()
+	m := backend.Open(t, manager.Config{})
+	c := serve(t, m)
+	id := create(t, c, "db")
+	_, err := m.Rename(t.Context(), manager.RenameRequest{Volume: "db", Name: "renamed"})
+	must(t, err)
+	if again := create(t, c, "db"); again != id || len(backend.Handles()) != 1 {
+		t.Errorf("the repeat gave %s, not %s, and the backend has %q", again, id, backend.Handles())
+	}
+	_, err = m.Provision(t.Context(), manager.ProvisionRequest{Name: "db", Size: 1})
+	if must(t, err); create(t, c, "db") != id {
+		t.Error("the repeat gave the volume that has the name now")
+	}
+}
