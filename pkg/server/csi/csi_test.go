@@ -139,3 +139,41 @@ func TestACreateIsRepeatedAfterARename(t *testing.T) {
 		t.Error("the repeat gave the volume that has the name now")
 	}
 }
+
+func TestAnOperatorsSnapshotIsNotTakenForARepeat(t *testing.T) {
+	m := memplugin.New().Open(t, manager.Config{})
+	c := serve(t, m)
+	request := &pb.CreateSnapshotRequest{SourceVolumeId: create(t, c, "db"), Name: "nightly"}
+	own, err := m.CreateSnapshot(t.Context(), manager.CreateSnapshotRequest{Volume: "db", Name: "nightly"})
+	must(t, err)
+	for range 2 {
+		taken, err := c.CreateSnapshot(t.Context(), request)
+		must(t, err)
+		_, err = c.DeleteSnapshot(t.Context(), &pb.DeleteSnapshotRequest{SnapshotId: taken.GetSnapshot().GetSnapshotId()})
+		must(t, err)
+	}
+	if left, err := m.ListSnapshots(t.Context(), manager.ListSnapshotsRequest{}); len(left.Snapshots) != 1 || left.Snapshots[0].ID != own.ID {
+		t.Errorf("left are %+v (%v)", left, err)
+	}
+}
+
+func TestASnapshotIsRepeatedAfterItsSourceHasChangedOrGone(t *testing.T) {
+	m := memplugin.New().Open(t, manager.Config{})
+	c := serve(t, m)
+	request := &pb.CreateSnapshotRequest{SourceVolumeId: create(t, c, "db"), Name: "nightly"}
+	first, err := c.CreateSnapshot(t.Context(), request)
+	must(t, err)
+	repeat := func(_ any, err error) {
+		t.Helper()
+		must(t, err)
+		if again, err := c.CreateSnapshot(t.Context(), request); err != nil || again.GetSnapshot().GetSnapshotId() != first.GetSnapshot().GetSnapshotId() {
+			t.Errorf("the repeat gave %v (%v), not %v", again, err, first)
+		}
+	}
+	repeat(m.Rename(t.Context(), manager.RenameRequest{Volume: "db", Name: "renamed"}))
+	repeat(m.Delete(t.Context(), manager.DeleteRequest{Volume: "renamed"}))
+	request.SourceVolumeId = "another"
+	if _, err := c.CreateSnapshot(t.Context(), request); status.Code(err) != codes.NotFound {
+		t.Errorf("a snapshot of an unknown volume gave %v", err)
+	}
+}

@@ -56,6 +56,11 @@ func nameOf(text string) string {
 	if volume.CheckName("volume", text) == nil {
 		return text
 	}
+	return markedName(text)
+}
+
+// markedName returns a name, made of any text, that no operator would choose.
+func markedName(text string) string {
 	allowed := strings.Map(func(c rune) rune {
 		if volume.CheckName("volume", "a"+string(c)) != nil {
 			return '-'

@@ -37,18 +37,26 @@ func (c controller) CreateSnapshot(ctx context.Context, req *pb.CreateSnapshotRe
 	if delete(parameters, "no-freeze"); err != nil {
 		return nil, invalid("the parameter no-freeze must be true or false")
 	}
-	v, err := c.find(ctx, req.GetSourceVolumeId())
-	if err := cmp.Or(require("name", req.GetName()), err); err != nil {
+	if err := require("name", req.GetName()); err != nil {
 		return nil, err
 	}
-	// A long copy outlasts the orchestrator's patience, and its next call finds the result.
-	s, err := c.m.CreateSnapshot(context.WithoutCancel(ctx), manager.CreateSnapshotRequest{Volume: v.Name, Name: nameOf(req.GetName()), Parameters: parameters, NoFreeze: noFreeze})
+	// A snapshot has no labels, so its name keeps the request from being answered with an operator's.
+	name := markedName(req.GetName())
+	var s manager.Snapshot
+	v, err := c.find(ctx, req.GetSourceVolumeId())
+	if err == nil { // A long copy outlasts the orchestrator's patience, and its next call finds the result.
+		s, err = c.m.CreateSnapshot(context.WithoutCancel(ctx), manager.CreateSnapshotRequest{Volume: v.Name, Name: name, Parameters: parameters, NoFreeze: noFreeze})
+	}
 	if err != nil {
-		all, _ := c.m.ListSnapshots(ctx, manager.ListSnapshotsRequest{}) // it only picks the code
-		if slices.ContainsFunc(all.Snapshots, func(s manager.Snapshot) bool { return s.Name == nameOf(req.GetName()) }) {
-			err = withCode(err, volume.ErrConflict, codes.AlreadyExists)
+		all, _ := c.m.ListSnapshots(ctx, manager.ListSnapshotsRequest{}) // if it fails, the first error stands
+		i := slices.IndexFunc(all.Snapshots, func(s manager.Snapshot) bool { return s.Name == name })
+		if i < 0 {
+			return nil, withCode(err, volume.ErrUnsupported, codes.InvalidArgument)
 		}
-		return nil, withCode(err, volume.ErrUnsupported, codes.InvalidArgument)
+		// A repeat does not need the source to be there still.
+		if s = all.Snapshots[i]; !errors.Is(err, volume.ErrNotFound) || s.VolumeID != bare(req.GetSourceVolumeId()) || s.State != manager.StateCreated {
+			return nil, withCode(err, volume.ErrConflict, codes.AlreadyExists)
+		}
 	}
 	made := c.describeSnapshot(s)
 	made.SourceVolumeId = req.GetSourceVolumeId()
