@@ -50,7 +50,7 @@ func (m *Manager) checkClaim(ctx context.Context, request SetUpRequest) (asked l
 	}
 	asked = ladder.SetUpRequest{Takeover: ownership.Takeover{Allowed: request.TakeOver, Force: request.Force, Failover: true}, Claim: record.Claim{
 		Volume: request.Volume, Workload: request.Workload, Name: cmp.Or(request.Name, request.Volume), Path: request.Target,
-		Spec: request.MountSpec, Labels: request.Labels, Until: string(request.Until), PID: request.PID,
+		Spec: request.MountSpec, MountOptions: request.MountOptions, Labels: request.Labels, Until: string(request.Until), PID: request.PID,
 	}}
 	switch {
 	case inline != nil && (inline.Own || inline.DryRun || scratch != nil || inline.Name != "" && inline.Name != request.Volume):

@@ -100,8 +100,11 @@ type SetUpRequest struct {
 	// It is made if missing, and must be empty.
 	Target string `json:"target,omitempty"`
 	volume.MountSpec
-	Labels map[string]string `json:"labels,omitempty"`
-	Until  Lifetime          `json:"until,omitempty"`
+	// MountOptions stand in for the volume's own until its last claim on this node is released.
+	// If it has claims already, they must be those that it is mounted with, or none.
+	MountOptions volume.MountOptions `json:"mount_options,omitempty"`
+	Labels       map[string]string   `json:"labels,omitempty"`
+	Until        Lifetime            `json:"until,omitempty"`
 	// PID is the process of an [UntilExit] claim, in the manager's PID namespace.
 	PID int `json:"pid,omitempty"`
 	// TakeOver takes the volume from another node, fencing that node first.

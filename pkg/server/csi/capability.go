@@ -38,7 +38,7 @@ type use struct {
 	block  bool
 	fs     string
 	access volume.AccessMode
-	// mountOptions are the flags that belong to the volume, and view has those that each claim may choose.
+	// mountOptions are the flags that all claims on a node share, and view has those that each may choose.
 	mountOptions []string
 	view         volume.MountSpec
 	group        string
@@ -121,11 +121,10 @@ func (u use) shape(r *manager.ProvisionRequest, class manager.PluginClass) error
 		return invalid("the parameter access is %s, which does not allow %s", r.Access, u.access)
 	}
 	r.Block, r.FS, r.Access = u.block, cmp.Or(u.fs, r.FS), cmp.Or(r.Access, u.access)
-	r.MountOptions = append(r.MountOptions, u.mountOptions...)
 	return nil
 }
 
-// sameOnVolume reports whether two uses differ at most in what each claim may choose.
+// sameOnVolume reports whether two uses ask the same of the volume itself.
 func (u use) sameOnVolume(other use) bool {
-	return u.block == other.block && u.fs == other.fs && u.access == other.access && slices.Equal(u.mountOptions, other.mountOptions)
+	return u.block == other.block && u.fs == other.fs && u.access == other.access
 }

@@ -45,19 +45,25 @@ func (n *node) claimAt(ctx context.Context, id, path string) (manager.Claim, err
 	return found.Claims[0], nil
 }
 
-// admit returns the volume if it can be used in that way, and gives it the use's mount options.
+// admit returns the volume if it can be used in that way.
 func (n *node) admit(ctx context.Context, id string, u use) (manager.Volume, error) {
 	v, err := n.find(ctx, id)
 	if err != nil {
 		return v, err
-	} else if err := u.check(v); err != nil || len(u.mountOptions) == 0 {
-		return v, err
 	}
-	_, err = n.m.Update(ctx, manager.UpdateRequest{Volume: v.Name, MountOptions: &u.mountOptions, OnlyIfUnused: true})
-	if errors.Is(err, volume.ErrInUse) {
-		err = volume.Errorf(err, "the mount flags differ from those that it is mounted with: %w", err)
+	return v, u.check(v)
+}
+
+// setUp makes a claim that ends with the boot. One that exists with other options has a code of its own.
+func (n *node) setUp(ctx context.Context, id, path string, claim manager.SetUpRequest) error {
+	claim.Workload, claim.Until = workloadOf(id, path), manager.UntilReboot
+	_, err := n.m.SetUp(ctx, claim)
+	if errors.Is(err, volume.ErrConflict) {
+		if _, absent := n.claimAt(ctx, id, path); absent == nil {
+			return withCode(err, volume.ErrConflict, codes.AlreadyExists)
+		}
 	}
-	return v, err
+	return err
 }
 
 // NodeStageVolume keeps the volume mounted between publishes, with a claim under
@@ -73,9 +79,9 @@ func (n *node) NodeStageVolume(ctx context.Context, req *pb.NodeStageVolumeReque
 	if err != nil || v.Access == volume.SingleNodeSingleWriter || v.Access == volume.MultiNodeSingleWriter {
 		return &pb.NodeStageVolumeResponse{}, err
 	}
-	workload := workloadOf(req.GetVolumeId(), req.GetStagingTargetPath())
-	if _, err = n.m.SetUp(ctx, manager.SetUpRequest{Volume: v.Name, Workload: workload, Name: "staged", Until: manager.UntilReboot}); err == nil {
-		n.admitted.Store(workload, u)
+	id, path := req.GetVolumeId(), req.GetStagingTargetPath()
+	if err = n.setUp(ctx, id, path, manager.SetUpRequest{Volume: v.Name, Name: "staged", MountOptions: u.mountOptions}); err == nil {
+		n.admitted.Store(workloadOf(id, path), u)
 	}
 	return &pb.NodeStageVolumeResponse{}, err
 }
@@ -110,7 +116,7 @@ func (n *node) NodePublishVolume(ctx context.Context, req *pb.NodePublishVolumeR
 		return nil, err
 	}
 	labels, attributes := splitKeys(req.GetVolumeContext())
-	claim := manager.SetUpRequest{Workload: workloadOf(id, target), Name: publishing, Target: target, MountSpec: u.view, Labels: labels, Until: manager.UntilReboot}
+	claim := manager.SetUpRequest{Name: publishing, Target: target, MountSpec: u.view, MountOptions: u.mountOptions, Labels: labels}
 	claim.ReadOnly = claim.ReadOnly || req.GetReadonly()
 	if u.group != "" {
 		gid, err := strconv.ParseUint(u.group, 10, 32)
@@ -126,12 +132,7 @@ func (n *node) NodePublishVolume(ctx context.Context, req *pb.NodePublishVolumeR
 	if err != nil {
 		return nil, err
 	}
-	if _, err = n.m.SetUp(ctx, claim); errors.Is(err, volume.ErrConflict) {
-		if _, absent := n.claimAt(ctx, id, target); absent == nil {
-			err = withCode(err, volume.ErrConflict, codes.AlreadyExists)
-		}
-	}
-	return &pb.NodePublishVolumeResponse{}, err
+	return &pb.NodePublishVolumeResponse{}, n.setUp(ctx, id, target, claim)
 }
 
 // staged returns the name of the volume to publish.

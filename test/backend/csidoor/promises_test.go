@@ -156,7 +156,7 @@ func TestPublishing(t *testing.T) {
 	check(t, err)
 	berthcmd.WantText(t, string(out), "group=71\nrw,noexec,noatime", "\nro,noatime")
 	wantCode(t, d.publish(id, "two", writer), codes.AlreadyExists, "other options")
-	wantCode(t, d.publish(id, "three", mounted(mode, "sync")), codes.FailedPrecondition, "mount flags differ")
+	wantCode(t, d.publish(id, "three", mounted(mode, "sync")), codes.FailedPrecondition, "other mount options")
 	wantCode(t, d.publish(id, "three", mounted(pb.VolumeCapability_AccessMode_MULTI_NODE_READER_ONLY)), codes.FailedPrecondition, "access mode")
 	claims := d.Show("db").Claims
 	if len(claims) != 3 || claims[0].Until != manager.UntilReboot || claims[1].Until != manager.UntilReboot || claims[2].Until != manager.UntilReboot {
@@ -177,6 +177,26 @@ func TestPublishing(t *testing.T) {
 	if unwell := condition(); len(well) != 0 || len(unwell) != 1 || unwell[0].GetStatus() != pb.VolumeHealthErrorType_INACCESSIBLE {
 		t.Errorf("the condition was %v, and is %v without a mount", well, unwell)
 	}
+}
+
+func TestMountFlagsEndWithTheirStage(t *testing.T) {
+	t.Parallel()
+	d := newDoor(t, "")
+	const mode = pb.VolumeCapability_AccessMode_SINGLE_NODE_MULTI_WRITER
+	use := func(id, want string, flags ...string) {
+		t.Helper()
+		check(t, d.stage(id, mounted(mode, flags...)))
+		check(t, d.publish(id, "target", mounted(mode, flags...)))
+		out, err := exec.Command("findmnt", "-no", "VFS-OPTIONS", "-M", d.path("target")).Output()
+		if got := strings.TrimSpace(string(out)); err != nil || got != want {
+			t.Errorf("the flags %q gave %s (%v), want %s", flags, got, err, want)
+		}
+		d.unmount(id)
+	}
+	use(d.create(request("plain", nil, mounted(mode, "noatime"))), "rw,relatime")
+	id := d.create(request("db", map[string]string{"mount-option": "nodiratime"}))
+	use(id, "rw,noatime", "noatime")
+	use(id, "rw,nodiratime,relatime")
 }
 
 func TestARestoreIsRepeatedAfterItsSnapshotHasGone(t *testing.T) {

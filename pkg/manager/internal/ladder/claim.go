@@ -23,12 +23,12 @@ func (l *Ladder) CheckClaim(ctx context.Context, claim record.Claim) (*record.Cl
 	spec := &claim.Spec
 	view, err := backend.CleanDefaults(record.ClaimDefaults{SubPath: spec.SubPath, Owner: spec.Owner, Mode: spec.Mode})
 	err = cmp.Or(volume.CheckName("volume", claim.Volume), volume.CheckName("workload", claim.Workload), volume.CheckName("claim", claim.Name), err,
-		backend.CheckText("an SELinux label", spec.SELinuxLabel), backend.CheckLabels(claim.Labels))
+		backend.CheckText("an SELinux label", spec.SELinuxLabel), backend.CheckText("a mount option", claim.MountOptions...), backend.CheckLabels(claim.Labels))
 	if err != nil {
 		return nil, err
 	}
 	spec.SubPath, spec.Owner, spec.Mode, spec.FSGroup = view.SubPath, view.Owner, view.Mode, backend.CopyOf(spec.FSGroup)
-	claim.Labels, claim.Created = maps.Clone(claim.Labels), time.Now()
+	claim.Labels, claim.MountOptions, claim.Created = maps.Clone(claim.Labels), slices.Clone(claim.MountOptions), time.Now()
 	switch claim.Until {
 	case "", record.UntilReboot:
 		claim.PID = 0
@@ -60,7 +60,7 @@ func (l *Ladder) CheckClaim(ctx context.Context, claim record.Claim) (*record.Cl
 }
 
 // complete fills in what the claim takes from its volume.
-func (b binding) complete() error {
+func (b binding) complete(ctx context.Context) error {
 	r, claim, spec := &b.State.Volume, b.claim, &b.claim.Spec
 	spec.ReadOnly = spec.ReadOnly || r.Access.ReadOnly()
 	if spec.SubPath = cmp.Or(spec.SubPath, r.Defaults.SubPath); spec.SubPath == "." { // asks for the root, whatever the default
@@ -69,13 +69,24 @@ func (b binding) complete() error {
 	spec.Owner, spec.Mode = cmp.Or(spec.Owner, r.Defaults.Owner), cmp.Or(spec.Mode, r.Defaults.Mode)
 	if r.Block && spec.SubPath != "" {
 		return volume.Errorf(volume.ErrInvalid, "a raw block volume has no sub-paths")
-	} else if r.Block && (spec.NoExec || spec.NoSuid || spec.NoDev) {
-		return volume.Errorf(volume.ErrInvalid, "a raw block volume takes no noexec, nosuid or nodev")
+	} else if r.Block && (spec.NoExec || spec.NoSuid || spec.NoDev || len(claim.MountOptions) > 0) {
+		return volume.Errorf(volume.ErrInvalid, "a raw block volume takes no noexec, nosuid or nodev, and no mount options")
 	}
 	if !claim.Target {
 		claim.Path, claim.Made = b.Store.Root.WorkloadPath(claim.Workload, r.Plugin, claim.Name), b.Store.Root.WorkloadDir(claim.Workload)
 	}
-	return nil
+	if len(claim.MountOptions) == 0 {
+		return nil
+	}
+	p, err := b.Set.Plugin(r.Plugin)
+	if err != nil || p.Prepare == nil {
+		return err
+	}
+	asked := volume.PrepareRequest{Name: r.Name, Spec: r.Spec}
+	asked.Spec.MountOptions = claim.MountOptions
+	prepared, err := p.Prepare(ctx, asked)
+	claim.MountOptions = prepared.MountOptions
+	return err
 }
 
 // sameClaim reports whether a request asks for the claim that exists.
@@ -84,7 +95,7 @@ func sameClaim(have, want *record.Claim) bool {
 		return have.Path == want.Path && have.Spec.ReadOnly == want.Spec.ReadOnly && have.Spec.SubPath == want.Spec.SubPath
 	}
 	return have.Path == want.Path && reflect.DeepEqual(have.Spec, want.Spec) && maps.Equal(have.Labels, want.Labels) &&
-		have.Until == want.Until && have.PID == want.PID && have.Started == want.Started
+		slices.Equal(have.MountOptions, want.MountOptions) && have.Until == want.Until && have.PID == want.PID && have.Started == want.Started
 }
 
 // checkNeighbours refuses a new claim that the volume's other claims rule out.
@@ -96,6 +107,8 @@ func (b binding) checkNeighbours(ctx context.Context) error {
 		return nil
 	case want.SELinuxLabel != n.Label:
 		return volume.Errorf(volume.ErrConflict, "it is mounted with the SELinux label %q, and all of its claims must share one", n.Label)
+	case len(b.claim.MountOptions) > 0 && !slices.Equal(b.claim.MountOptions, n.Volume.MountOptions):
+		return volume.Errorf(volume.ErrConflict, "it is mounted with other mount options, and all of its claims must share them: give the same, or none")
 	case n.ReadOnly && !want.ReadOnly:
 		return volume.Errorf(volume.ErrConflict, "this node has it read-only: release its readers here before a writer claims it")
 	case !oneWriter && want.FSGroup == nil:

@@ -100,7 +100,7 @@ func (v *Volume) setUp(ctx context.Context, requests []SetUpRequest) []Outcome {
 			a.Err = v.settle(ctx, request)
 		}
 		if a.Err == nil {
-			a.Err = a.complete()
+			a.Err = a.complete(ctx)
 		}
 		if a.Err == nil {
 			if a.Err = a.enter(ctx, leftover); errors.Is(a.Err, volume.ErrConflict) && len(n.UntilExit) >= fewProcesses && v.markExited(allProcesses) {
@@ -245,12 +245,15 @@ func (b binding) shapeVolume(ctx context.Context) error {
 	n, want := b.State, b.claim.Spec
 	readOnly := n.Volume.Access.ReadOnly() || n.Volume.Access == volume.MultiNodeSingleWriter && want.ReadOnly
 	secondWriter := !want.ReadOnly && n.Writer != "" && n.Writer != b.claim.Workload
-	if n.ReadOnly != readOnly || n.Label != want.SELinuxLabel || secondWriter {
+	if n.ReadOnly != readOnly || n.Label != want.SELinuxLabel || !slices.Equal(n.MountOptions, b.claim.MountOptions) || secondWriter {
 		if err := b.moveTo(ctx, record.Ground); err != nil {
 			return fmt.Errorf("its last user has not let go yet: %w", err)
 		}
 	}
-	n.ReadOnly, n.Label = readOnly, want.SELinuxLabel
+	n.ReadOnly, n.Label, n.MountOptions = readOnly, want.SELinuxLabel, b.claim.MountOptions
+	if len(n.MountOptions) > 0 {
+		n.Volume.MountOptions = n.MountOptions
+	}
 	return nil
 }
 

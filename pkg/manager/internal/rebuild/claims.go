@@ -50,6 +50,9 @@ func (r *Rebuild) findClaims(ctx context.Context) error {
 				n = nil
 			}
 			n = r.nodeRecord(ctx, v, n, mounts)
+			if i := slices.IndexFunc(found, func(claim *record.Claim) bool { return len(claim.MountOptions) > 0 }); i >= 0 {
+				n.MountOptions, n.Volume.MountOptions = found[i].MountOptions, found[i].MountOptions
+			}
 			found = append(found, r.guessClaims(v, mounts)...)
 			n.Unbound = len(found) > 0
 		} else if n == nil { // a later release's records go into the new file as they are

@@ -66,7 +66,7 @@ func (s *Snapshot) NoteFeatures() bool {
 
 // NoteFeatures is as [Volume.NoteFeatures].
 func (c *Claim) NoteFeatures() bool {
-	return c.need(map[Feature]bool{MountFlags: c.Spec.NoExec || c.Spec.NoSuid || c.Spec.NoDev})
+	return c.need(map[Feature]bool{MountFlags: c.Spec.NoExec || c.Spec.NoSuid || c.Spec.NoDev || len(c.MountOptions) > 0})
 }
 
 // Extensible is embedded in the records that a later release may add to.

@@ -48,6 +48,8 @@ type Node struct {
 	ReadOnly bool   `json:"read_only,omitempty"`
 	// Label is the SELinux context of the global mount.
 	Label string `json:"label,omitempty"`
+	// MountOptions are those of the first claim, which Volume then has in place of its own.
+	MountOptions volume.MountOptions `json:"mount_options,omitempty"`
 	// LastUser is the workload whose claim went last. Writer is the last to
 	// write, where only one may.
 	LastUser   string             `json:"last_user,omitempty"`
@@ -98,6 +100,8 @@ type Claim struct {
 	Spec   volume.MountSpec  `json:"spec,omitzero"`
 	Labels map[string]string `json:"labels,omitempty"`
 	Until  string            `json:"until,omitempty"`
+	// MountOptions, if any, are what the global mount must have.
+	MountOptions volume.MountOptions `json:"mount_options,omitempty"`
 	// PID and Started, in clock ticks since boot, identify the claim's process.
 	PID     int    `json:"pid,omitempty"`
 	Started uint64 `json:"started,omitempty"`

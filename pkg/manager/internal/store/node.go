@@ -109,6 +109,10 @@ func (s *NodeState) Use(v *record.Volume) {
 	// What is mounted keeps the settings that it was mounted with.
 	if s.Global.Path != "" {
 		s.Volume.MountOptions, s.Volume.Context = was.MountOptions, was.Context
+	} else if !s.Claimed() {
+		s.MountOptions = nil
+	} else if len(s.MountOptions) > 0 {
+		s.Volume.MountOptions = s.MountOptions
 	}
 	if s.Claimed() && was.ID == v.ID {
 		s.Volume.Defaults = was.Defaults
