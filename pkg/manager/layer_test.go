@@ -153,7 +153,7 @@ func TestNoOptionForALayerIsDropped(t *testing.T) {
 func TestATagAlwaysNamesTheLayer(t *testing.T) {
 	by := record.Actor{Node: "one", Root: strings.Repeat("r", 36)}
 	for secret, want := range map[string]string{"team/db-key": "team/db-key", strings.Repeat("s", 200): ""} {
-		tag := record.NewOrigin(by, volume.Spec{Access: volume.SingleNodeSingleWriter, Layer: under(secret)}, record.ClaimDefaults{SubPath: strings.Repeat("p", 200)})
+		tag := record.NewOrigin(by, volume.Spec{Access: volume.SingleNodeSingleWriter, Layer: under(secret)}, record.ClaimDefaults{SubPath: strings.Repeat("p", 200)}, record.Policy{Protect: true}).Tag()
 		if got := record.ParseOrigin(volume.Tags{Origin: tag}).Layer; len(tag) > 255 || got != under(want) {
 			t.Errorf("the tag %s gives %+v", tag, got)
 		}

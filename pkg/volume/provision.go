@@ -114,6 +114,17 @@ type ListResult struct {
 	NextPageToken string
 }
 
+// Tagger keeps a volume's tags up to date, so that a rebuild from them alone gives
+// the name and the guards that the volume had last.
+type Tagger interface {
+	// SetTags durably replaces the volume's tags, and works while it is in use anywhere.
+	// It leaves alone a volume whose tags have another token, or none.
+	SetTags(context.Context, SetTagsRequest) error
+}
+
+// SetTagsRequest is the argument of [Tagger.SetTags]. Volume has the new tags.
+type SetTagsRequest struct{ Volume Volume }
+
 // CapacityReporter tells how much room the backend has.
 type CapacityReporter interface {
 	// Capacity returns the room for new volumes of the given spec.

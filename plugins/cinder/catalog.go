@@ -41,6 +41,18 @@ func (p *Plugin) Validate(ctx context.Context, req volume.ValidateRequest) (volu
 	return describe(found), nil
 }
 
+// SetTags implements [volume.Tagger]. The volume keeps its name in Cinder.
+func (p *Plugin) SetTags(ctx context.Context, req volume.SetTagsRequest) error {
+	c, id, tags := p.cloud(req.Volume.Secrets.Provision), req.Volume.Handle, req.Volume.Tags
+	found, err := c.Volume(ctx, id)
+	if token := tagsOf(volumeResource(found)).Token; err != nil || token == "" || token != tags.Token {
+		return err
+	} else if err := c.SetMetadata(ctx, id, originKey, tags.Origin); err != nil {
+		return err
+	}
+	return c.SetMetadata(ctx, id, nameKey, tags.Name)
+}
+
 // List implements [volume.Lister], with all of the project's volumes.
 func (p *Plugin) List(ctx context.Context, req volume.ListRequest) (volume.ListResult, error) {
 	found, next, err := p.cloud(req.Secrets.Provision).VolumePage(ctx, req.PageToken, req.PageSize)

@@ -47,6 +47,7 @@ var _ interface {
 	volume.Deleter
 	volume.Validator
 	volume.Lister
+	volume.Tagger
 	volume.CapacityReporter
 	volume.Attacher
 	volume.Connector

@@ -112,6 +112,11 @@ func (p *Plugin) remove(ctx context.Context, in string, vol volume.Volume) error
 	})
 }
 
+// SetTags implements [volume.Tagger]. The directory keeps its name.
+func (p *Plugin) SetTags(_ context.Context, req volume.SetTagsRequest) error {
+	return p.locate(req.Volume, func(store dirstore.Store, name string) error { return store.SetTags(name, req.Volume) })
+}
+
 // Expand implements [volume.Expander].
 func (p *Plugin) Expand(_ context.Context, req volume.ExpandRequest) (volume.ExpandResult, error) {
 	size, err := hostfs.RoundSize(req.Size)

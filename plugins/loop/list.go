@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"github.com/berth-volumes/berth/pkg/volume"
+	"github.com/berth-volumes/berth/plugins/internal/hostfs"
+	"github.com/berth-volumes/berth/util/durable"
 )
 
 // Validate implements [volume.Validator]. The handle is the path of a raw disk
@@ -40,6 +42,17 @@ func (p *Plugin) Validate(_ context.Context, req volume.ValidateRequest) (volume
 		return volume.Volume{}, err
 	}
 	return vol, image.Close()
+}
+
+// SetTags implements [volume.Tagger]. The image keeps its file name.
+func (p *Plugin) SetTags(_ context.Context, req volume.SetTagsRequest) error {
+	vol := req.Volume
+	if _, err := describe(vol.Handle); err != nil {
+		return p.imageDisk.Explain(err)
+	} else if token := readTags(vol.Handle).Token; token == "" || token != vol.Tags.Token {
+		return nil
+	}
+	return hostfs.Classify(durable.Replace(vol.Handle+tagsSuffix, func(draft string) error { return writeTags(draft, vol.Tags) }))
 }
 
 // List implements [volume.Lister]. It lists the files named *.img and *.raw in

@@ -51,6 +51,7 @@ var _ interface {
 	volume.Connector
 	volume.Validator
 	volume.Lister
+	volume.Tagger
 	volume.CapacityReporter
 	volume.Expander
 	volume.Snapshotter

@@ -80,7 +80,7 @@ func (s store) create(tags volume.Tags, fill func(*os.File) error) (string, erro
 
 func writeImage(path string, tags volume.Tags, fill func(*os.File) error) error {
 	// A file of its own, because not every filesystem has extended attributes.
-	err := writeFile(path+tagsSuffix, func(file *os.File) error { return json.NewEncoder(file).Encode(tags) })
+	err := writeTags(path+tagsSuffix, tags)
 	if err != nil {
 		return err
 	}
@@ -109,6 +109,10 @@ func writeFile(path string, fill func(*os.File) error) error {
 		return err
 	}
 	return file.Sync()
+}
+
+func writeTags(path string, tags volume.Tags) error {
+	return writeFile(path, func(file *os.File) error { return json.NewEncoder(file).Encode(tags) })
 }
 
 // readTags returns an image's tags, or none if Berth did not make it.
@@ -157,7 +161,7 @@ func (s store) find(token string) (string, error) {
 func remove(path, token string) error {
 	paths := []string{path}
 	if token != "" && strings.HasSuffix(path, "."+token+imageSuffix) {
-		paths = append(paths, path+partialSuffix, path+tagsSuffix)
+		paths = append(paths, path+partialSuffix, path+tagsSuffix+durable.Draft, path+tagsSuffix)
 	}
 	err := removeFiles(paths...)
 	if err == nil {

@@ -70,6 +70,16 @@ func (p *Plugin) Expand(ctx context.Context, req volume.ExpandRequest) (volume.E
 	return volume.ExpandResult{Size: size, Complete: true}, err
 }
 
+// SetTags implements [volume.Tagger]. The directory keeps its name.
+func (p *Plugin) SetTags(ctx context.Context, req volume.SetTagsRequest) error {
+	ctx, cancel := p.patient(ctx)
+	defer cancel()
+	_, err := manage(ctx, p, req.Volume.Tags.Token, func(store dirstore.Store) (struct{}, error) {
+		return struct{}{}, store.SetTags(req.Volume.Handle, req.Volume)
+	})
+	return err
+}
+
 // Validate implements [volume.Validator]. The handle is a directory's path within
 // the export, or "." for all of it.
 func (p *Plugin) Validate(ctx context.Context, req volume.ValidateRequest) (volume.Volume, error) {

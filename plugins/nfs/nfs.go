@@ -61,6 +61,7 @@ var _ interface {
 	volume.DeviceMounter
 	volume.Validator
 	volume.Lister
+	volume.Tagger
 	volume.CapacityReporter
 	volume.Expander
 	volume.HealthChecker

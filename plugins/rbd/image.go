@@ -37,6 +37,21 @@ func writeTags(client *ceph.Client, info ceph.ImageInfo, tags volume.Tags) error
 	return client.SetMetadata(info.Image, tagsKey, string(value))
 }
 
+// SetTags implements [volume.Tagger].
+func (p *Plugin) SetTags(ctx context.Context, req volume.SetTagsRequest) error {
+	at, err := p.locate(req.Volume)
+	if err != nil {
+		return err
+	}
+	_, err = change(ctx, p, at, func(client *ceph.Client, info ceph.ImageInfo) (none struct{}, _ error) {
+		if token := tagsOf(info).Token; token == "" || token != req.Volume.Tags.Token {
+			return none, nil
+		}
+		return none, writeTags(client, info, req.Volume.Tags)
+	})
+	return err
+}
+
 var tokenPattern = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[\w-]{1,64}$`) })
 
 // nameFor names an image or snapshot after its token. So it can be found from

@@ -92,6 +92,7 @@ var _ interface {
 	volume.Deleter
 	volume.Validator
 	volume.Lister
+	volume.Tagger
 	volume.CapacityReporter
 	volume.Connector
 	volume.Fencer

@@ -215,6 +215,17 @@ func (p *planted) describe(handle string) (volume.Volume, error) {
 	return v, nil
 }
 
+func (p *planted) SetTags(_ context.Context, req volume.SetTagsRequest) error {
+	v, err := p.describe(req.Volume.Handle)
+	if err != nil || v.Tags.Token != req.Volume.Tags.Token && !p.has("SetTags takes any token") {
+		return err
+	} else if p.has("SetTags keeps the origin") {
+		req.Volume.Tags.Origin = v.Tags.Origin
+	}
+	tags, _ := json.Marshal(req.Volume.Tags)
+	return os.WriteFile(p.path(v.Handle)+".tags", tags, 0o600)
+}
+
 func (p *planted) Delete(ctx context.Context, req volume.DeleteRequest) error {
 	if err := p.login(ctx, req.Volume.Secrets); err != nil {
 		return err

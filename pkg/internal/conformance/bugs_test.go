@@ -57,6 +57,8 @@ var bugs = []struct {
 	{"Validate needs the lock", "validate", validateLooks},
 	{"only one page", "list", lists},
 	{"every page token has expired", "list", listExpires},
+	{"SetTags keeps the origin", "list", setsTags},
+	{"SetTags takes any token", "list", setTagsAims},
 	{"total in blocks", "capacity", hasRoom},
 	{"tags cut short", "list", tagsStay},
 	{"identity is the pool's", "two-volumes", identifies},

@@ -3,6 +3,7 @@ package conformance
 import (
 	"errors"
 	"os"
+	"strings"
 	"sync"
 
 	"github.com/berth-volumes/berth/pkg/volume"
@@ -39,6 +40,18 @@ func testList(s *suite) {
 			got, ok := listed[v.Handle]
 			lists.require(ok, "the pages leave out %q", v.Handle)
 			v.wantSame(lists, "List", got)
+		}
+	}
+	if v := known[0]; v.made && has[volume.Tagger](s.first) {
+		stranger := v.Volume
+		stranger.Tags = s.tags("stranger")
+		_ = tell(s.first, "SetTags", volume.Tagger.SetTags, volume.SetTagsRequest{Volume: stranger}) // it may refuse
+		setTagsAims.require(s.first.list(0)[v.Handle].Tags.Name != stranger.Tags.Name, "SetTags with another token changed the tags")
+		first := v.Tags
+		for _, v.Tags = range []volume.Tags{{Token: first.Token, Name: s.prefix + "renamed", Origin: strings.ToUpper(first.Origin)}, first} {
+			setsTags.must("SetTags", tell(s.first, "SetTags", volume.Tagger.SetTags, volume.SetTagsRequest{Volume: v.Volume}))
+			got := s.first.list(0)[v.Handle].Tags
+			setsTags.require(got == v.Tags, "after SetTags of %+v, List gave %+v", v.Tags, got)
 		}
 	}
 }

@@ -42,6 +42,8 @@ const (
 	validateLooks  rule = `Validator.Validate: It changes nothing, and works while the volume is in use anywhere.`
 	lists          rule = `Lister.List: List returns one page, and the pages together have every volume.`
 	listExpires    rule = `Lister.List: ErrConflict says that the page token has expired, and the manager starts again.`
+	setsTags       rule = `Tagger.SetTags: SetTags durably replaces the volume's tags, and works while it is in use anywhere.`
+	setTagsAims    rule = `Tagger.SetTags: It leaves alone a volume whose tags have another token, or none.`
 	hasRoom        rule = `CapacityReporter.Capacity: Capacity returns the room for new volumes of the given spec.`
 	tagsStay       rule = `Tags: A plugin stores them at the backend, if it can, and returns them unchanged from List and Validate.`
 	identifies     rule = `Volume.Identity: Identity is equal for two handles, of any plugin, exactly when they lead to the same storage.`

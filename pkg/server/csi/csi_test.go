@@ -177,3 +177,17 @@ func TestASnapshotIsRepeatedAfterItsSourceHasChangedOrGone(t *testing.T) {
 		t.Errorf("a snapshot of an unknown volume gave %v", err)
 	}
 }
+
+func TestADeleteFindsAVolumeThatWasForgottenAndImported(t *testing.T) {
+	backend := memplugin.New()
+	m := backend.Open(t, manager.Config{})
+	c := serve(t, m)
+	id := create(t, c, "db")
+	forgotten, err := m.Forget(t.Context(), manager.ForgetRequest{Volume: "db"})
+	must(t, err)
+	_, err = m.Import(t.Context(), *forgotten.Import)
+	must(t, err)
+	if _, err = c.DeleteVolume(t.Context(), &pb.DeleteVolumeRequest{VolumeId: id}); err != nil || len(backend.Handles()) > 0 {
+		t.Errorf("the backend still has %q (%v)", backend.Handles(), err)
+	}
+}

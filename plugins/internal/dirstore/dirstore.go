@@ -177,6 +177,15 @@ func (s Store) Grow(name string, size int64, apply func(int64) error) (int64, er
 	return n.Size, s.writeNote(name, n)
 }
 
+// SetTags notes the volume's tags, if its directory was made with their token.
+func (s Store) SetTags(name string, vol volume.Volume) error {
+	found, err := s.Validate(name, vol)
+	if err != nil || found.Tags.Token == "" || found.Tags.Token != vol.Tags.Token {
+		return err
+	}
+	return s.writeNote(name, note{vol.Tags, found.Size})
+}
+
 // Capacity returns the room on the store's filesystem.
 func (s Store) Capacity() (volume.Capacity, error) {
 	room, err := hostfs.Capacity(fdPath(s.fd(), ""))

@@ -168,11 +168,10 @@ func rebuild(t *testing.T, dir string) {
 	if lose("state.db"); n.Show("db").Layer != encrypted.Under("key-2") {
 		t.Fatalf("the receipt gave %+v", n.Show("db").Layer)
 	}
-	// The tags name the first secret, which no longer opens it.
-	lose("state.db", "receipts", "identity", "marks")
+	if lose("state.db", "receipts", "identity", "marks"); n.Show("db").Layer != encrypted.Under("key-2") {
+		t.Fatalf("the tags gave %+v", n.Show("db").Layer)
+	}
 	n.Unmount("db")
-	wantError(t, mountError(n, "db"), volume.ErrInvalid, "secret key-1 does not open it")
-	n.Must(rekey(n, "key-2"))
 	encrypted.Want(t, n.Mount("db"), "kept")
 	n.Unmount("db")
 	identity, err := os.ReadFile(filepath.Join(dir, "root", "identity"))

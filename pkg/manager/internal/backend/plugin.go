@@ -31,6 +31,7 @@ type Plugin struct {
 	Delete         action[volume.DeleteRequest]
 	Validate       query[volume.ValidateRequest, volume.Volume]
 	List           query[volume.ListRequest, volume.ListResult]
+	SetTags        action[volume.SetTagsRequest]
 	Capacity       query[volume.CapacityRequest, volume.Capacity]
 	Attach         query[volume.AttachRequest, volume.Attachment]
 	Detach         action[volume.DetachRequest]
@@ -71,6 +72,7 @@ func New(impl volume.Plugin, log *slog.Logger, observe store.Observer) *Plugin {
 	p.Delete = findAction(p, "Delete", volume.Deleter.Delete)
 	p.Validate = findQuery(p, "Validate", volume.Validator.Validate)
 	p.List = findQuery(p, "List", volume.Lister.List)
+	p.SetTags = findAction(p, "SetTags", volume.Tagger.SetTags)
 	p.Capacity = findQuery(p, "Capacity", volume.CapacityReporter.Capacity)
 	p.Attach, p.Detach = findQuery(p, "Attach", volume.Attacher.Attach), findAction(p, "Detach", volume.Attacher.Detach)
 	p.Fence = findAction(p, "Fence", volume.Fencer.Fence)

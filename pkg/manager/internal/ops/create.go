@@ -23,8 +23,9 @@ type creation struct{}
 type CreateRequest struct {
 	record.Request
 	Adopt, CheckBackend bool
-	// tag, if set, is the name in the volume's tags.
-	tag string
+	// tag, if set, is the name in the volume's tags. Replaces is the volume whose storage it is to become.
+	tag      string
+	replaces *record.Volume
 }
 
 // Create makes a volume, unless the same request has made it.

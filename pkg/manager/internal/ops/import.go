@@ -59,15 +59,39 @@ func tryImport(ctx context.Context, locked *ladder.Volume, request ImportRequest
 		return have, true, checkSameImport(have, v, request.Known.Context)
 	} else if err := checkUntracked(ctx, s.Catalog, v); err != nil || request.DryRun {
 		return v, false, err
-	} else if err := s.Catalog.Admit(ctx, v); err != nil {
+	} else if err := insertImport(ctx, s, v); err != nil {
 		return nil, false, err
-	} else if err := s.KeepReceipt(v.ID, record.Receipt{Volume: v}); err != nil {
-		return nil, false, err
-	} else if err := s.Catalog.Save(ctx, "imported", v.Name, store.Insertion(v)...); err != nil {
-		return nil, false, cmp.Or(s.Root.DropReceipt(v.ID), err)
 	}
 	locked.Log.Info("imported", "volume", v.Name, "plugin", v.Plugin, "handle", v.Handle)
 	return v, false, nil
+}
+
+// insertImport stores a record and its receipt. A volume that Berth made gets the id
+// that it had, by which its snapshots and an orchestrator know it.
+func insertImport(ctx context.Context, s *store.Store, v *record.Volume) error {
+	former := record.TaggedID(v.Tags)
+	if !v.Inline && volume.CheckName("id", former) == nil {
+		receipt, _ := s.Root.Receipt(former) // one that cannot be read is of no use
+		if _, _, err := s.Catalog.ByID(ctx, former); store.OutOfReach(err) {
+			return err
+		} else if errors.Is(err, store.ErrNoVolume) && (receipt == nil || receipt.Snapshot == nil) {
+			v.ID = former
+		}
+	}
+	if err := s.Catalog.Admit(ctx, v); err != nil {
+		return err
+	} else if err := s.KeepReceipt(v.ID, record.Receipt{Volume: v}); err != nil {
+		return err
+	}
+	err := s.Catalog.Save(ctx, "imported", v.Name, store.Insertion(v)...)
+	if err == nil {
+		return nil
+	} else if v.ID != former {
+		return cmp.Or(s.Root.DropReceipt(v.ID), err)
+	}
+	// The id is that of another import which was quicker, or is still a forgotten one.
+	winner, _, _ := s.Catalog.ByID(context.WithoutCancel(ctx), v.ID)
+	return cmp.Or(s.KeepReceipt(v.ID, record.Receipt{Volume: winner}), err)
 }
 
 func hasContext(v *record.Volume, given map[string]string) bool {

@@ -97,11 +97,19 @@ func plan(ctx context.Context, locked *ladder.Volume, request CreateRequest) (v 
 	if from == nil {
 		v.Fresh, v.Filled = p.Probe != nil, true
 	}
+	origin := record.NewOrigin(v.Actor, v.Spec, v.Defaults, cmp.Or(request.replaces, v).Policy)
+	if request.replaces != nil {
+		origin.Named, origin.ID = v.Created.UnixMicro(), request.replaces.ID
+	} else if !request.Scratch || request.tag != "" && from == nil { // the latter is filled from a file
+		origin.Named = v.Created.UnixMicro()
+	} else { // it never becomes a lasting volume
+		origin.Guards = ""
+	}
 	if request.Scratch {
 		v.ScratchOf, v.Policy = v.Actor.Root, record.Policy{}
 	}
 	v.Quiesced = v.Quiesced && v.Access.ReadOnly()
-	v.Tags = volume.Tags{Token: v.ID, Name: cmp.Or(request.tag, v.Name), Origin: record.NewOrigin(v.Actor, v.Spec, v.Defaults)}
+	v.Tags = volume.Tags{Token: v.ID, Name: cmp.Or(request.tag, v.Name), Origin: origin.Tag()}
 	return v, request.Adopt || class.Adopt, nil
 }
 

@@ -70,7 +70,7 @@ func (r *Runner) unfinished(ctx context.Context) (work map[string][]Subject, dam
 	}
 	work = map[string][]Subject{}
 	for _, v := range volumes {
-		if s := (&Subject{Volume: *v}); r.ours(s) && (len(s.Pending()) > 0 || v.Inline || len(v.Holds) > 0) || v.ScratchOf == r.Store.Self.Root || r.expired(v) {
+		if s := (&Subject{Volume: *v}); r.ours(s) && (len(s.Pending()) > 0 || v.Inline || len(v.Holds) > 0) || v.ScratchOf == r.Store.Self.Root || r.expired(v) || r.unmirrored(v) {
 			work[v.Name] = nil
 		}
 	}
@@ -110,6 +110,9 @@ func (r *Runner) resume(ctx context.Context, name string, snapshots []Subject, a
 		}
 		j := &job{Runner: r, locked: v}
 		err = cmp.Or(err, j.tidy(ctx, &o))
+		if r.unmirrored(&j.Volume) {
+			err = cmp.Or(err, j.mirror(ctx))
+		}
 		for _, subject := range append([]Subject{j.Subject}, snapshots...) {
 			j.Subject = subject
 			err = cmp.Or(err, j.resume(ctx, &o))

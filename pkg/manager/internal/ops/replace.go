@@ -90,7 +90,7 @@ func (replacement) abort(context.Context, *job) (string, error) { return "", nil
 
 func (o replacement) step(ctx context.Context, j *job) error {
 	var old Result
-	err := j.withSpare(ctx, o.request, func(ctx context.Context, spare *job) error {
+	err := j.withScratch(ctx, CreateRequest{Request: o.request, replaces: &j.Volume}, func(ctx context.Context, spare *job) error {
 		if o.fill != nil {
 			if err := o.fill(ctx, j, spare); err != nil {
 				return err
@@ -167,10 +167,15 @@ func (o replacement) exchange(v, spare *record.Volume) {
 // withSpare makes a scratch volume, tagged with the job's name, and runs work under its
 // lock too. It is destroyed afterwards, unless work has made it something else.
 func (j *job) withSpare(ctx context.Context, request record.Request, work func(context.Context, *job) error) error {
+	return j.withScratch(ctx, CreateRequest{Request: request}, work)
+}
+
+func (j *job) withScratch(ctx context.Context, request CreateRequest, work func(context.Context, *job) error) error {
+	request.tag = j.locked.Name
 	name := fmt.Sprintf("%.200s.spare-%.8s", j.locked.Name, j.Store.Self.Root) // so that a repeat finds what a crash left
 	return j.WithOther(ctx, name, func(_ context.Context, locked *ladder.Volume) error {
 		locked.Pinned = true
-		v, err := j.Scratch(ctx, locked, CreateRequest{Request: request, tag: j.locked.Name})
+		v, err := j.Scratch(ctx, locked, request)
 		if err != nil {
 			j.Retries.Add(name)
 			return err

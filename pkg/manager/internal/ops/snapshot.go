@@ -83,7 +83,7 @@ func planSnapshot(ctx context.Context, j *job, request SnapshotRequest) (op snap
 	} else if len(request.Parameters) > 0 && !p.Info.AnySnapshotParameter {
 		return op, volume.Errorf(volume.ErrInvalid, "plugin %s takes no parameters for a snapshot: leave them out", p.Name)
 	}
-	tags := volume.Tags{Token: uuid.NewString(), Name: request.Name, Origin: record.NewOrigin(j.Store.Self, v.Spec, v.Defaults)}
+	tags := volume.Tags{Token: uuid.NewString(), Name: request.Name, Origin: record.NewOrigin(j.Store.Self, v.Spec, v.Defaults, record.Policy{}).Tag()}
 	j.Snapshot = record.Snapshot{
 		Snapshot: volume.Snapshot{Source: v.Volume, Tags: tags}, Plugin: v.Plugin, Phase: record.Creating, Actor: j.Store.Self, LocalTo: v.LocalTo,
 		Defaults: v.Defaults, Behind: v.Behind, Fresh: v.Fresh, Created: time.Now(), Parameters: maps.Clone(request.Parameters), Scheduled: request.Scheduled,

@@ -34,8 +34,10 @@ func (r *Runner) Update(ctx context.Context, name string, ifUnused bool, change 
 		before := j.Volume
 		was := settingsOf(&before)
 		now, err := changed(ctx, j, was, change)
-		if j.Unchanged = err == nil && record.Same(now, was); j.Unchanged || err != nil {
+		if err != nil {
 			return nil, err
+		} else if j.Unchanged = record.Same(now, was); j.Unchanged {
+			return nil, j.mirror(ctx)
 		}
 		if ifUnused = ifUnused || now.Access != was.Access; ifUnused {
 			if err := j.locked.Vacate(ctx); err != nil {
@@ -51,11 +53,8 @@ func (r *Runner) Update(ctx context.Context, name string, ifUnused bool, change 
 				return volume.Errorf(volume.ErrUnavailable, "another node has just changed it: try again")
 			}
 			v.Spec, v.Defaults, v.Labels, v.Policy, v.Context = now.Spec, now.ClaimDefaults, now.Labels, now.Policy, now.Context
-			v.Quiesced, v.Updated = v.Quiesced && v.Access.ReadOnly(), true
-			if err := j.Store.Catalog.Admit(ctx, v); err != nil {
-				return err
-			}
-			return j.Store.KeepReceipt(v.ID, record.Receipt{Volume: v})
+			v.Quiesced, v.Updated, v.Unmirrored = v.Quiesced && v.Access.ReadOnly(), true, true
+			return nil
 		})
 		if err != nil {
 			return nil, err
@@ -67,7 +66,7 @@ func (r *Runner) Update(ctx context.Context, name string, ifUnused bool, change 
 		if n.Volume.ID == before.ID {
 			n.Use(&j.Volume)
 		}
-		return nil, n.Checkpoint(ctx, "updated")
+		return nil, cmp.Or(n.Checkpoint(ctx, "updated"), j.mirror(ctx))
 	})
 }
 
@@ -100,7 +99,7 @@ func (r *Runner) Rename(ctx context.Context, name, to string) (Result, error) {
 		err := j.use(j.locked.Find(ctx))
 		if errors.Is(err, store.ErrNoVolume) { // this may be a repeat
 			if j.Unchanged = j.use(j.Store.Catalog.Volume(ctx, to)) == nil && j.Volume.FormerName == name; j.Unchanged {
-				return nil, j.renameSnapshots(ctx)
+				return nil, j.mirror(ctx)
 			}
 		}
 		if j.Unchanged = to == name; err != nil || j.Unchanged {
@@ -139,6 +138,7 @@ func (j *job) rename(ctx context.Context, what string, change func(*record.Volum
 	var rescued bool
 	err := j.update(ctx, what, func(v *record.Volume) error {
 		doomed := v.Deleted != nil || v.ScratchOf != ""
+		v.Unmirrored = true
 		if err := cmp.Or(ownership.CheckUnheld(v), change(v)); err != nil || !doomed {
 			return err
 		}
@@ -152,21 +152,7 @@ func (j *job) rename(ctx context.Context, what string, change func(*record.Volum
 		}
 		return err
 	}
-	return j.renameSnapshots(ctx)
-}
-
-// renameSnapshots brings the volume's name up to date in its receipt and its snapshots.
-func (j *job) renameSnapshots(ctx context.Context) error {
-	snapshots, _, err := j.Store.Catalog.Snapshots(ctx)
-	for _, s := range snapshots {
-		if err == nil && s.Source.ID == j.Volume.ID && s.Source.Name != j.Volume.Name && s.Phase == record.Ready && s.CheckKnown() == nil {
-			_, err = j.Store.Catalog.UpdateSnapshot(ctx, "renamed", s, func(s *record.Snapshot) error {
-				s.Source.Name = j.Volume.Name
-				return j.Store.KeepReceipt(s.Tags.Token, record.Receipt{Snapshot: s})
-			})
-		}
-	}
-	return cmp.Or(j.Store.KeepReceipt(j.Volume.ID, record.Receipt{Volume: &j.Volume}), err)
+	return j.mirror(ctx)
 }
 
 // Undelete gives a deleted volume that is still kept a name again: as, or else its old

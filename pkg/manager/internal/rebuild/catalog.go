@@ -8,8 +8,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/berth-volumes/berth/pkg/manager/internal/backend"
-	"github.com/berth-volumes/berth/pkg/manager/internal/errs"
 	"github.com/berth-volumes/berth/pkg/manager/internal/record"
 	"github.com/berth-volumes/berth/pkg/manager/internal/sched"
 	"github.com/berth-volumes/berth/pkg/manager/internal/store"
@@ -46,7 +44,8 @@ func (r *Rebuild) findOwn(ctx context.Context) error {
 		return false
 	}
 	taken := map[string]bool{} // ids and aliases
-	for _, v := range append(volumes, r.findTagged(ctx)...) {
+	var tagged []*record.Volume
+	for i, v := range append(volumes, r.findTagged(ctx)...) {
 		receipt, has := receipts[v.ID]
 		keys := append([]string{v.ID}, v.Aliases...)
 		// The old file may have lost its last commit, so no intent in it is trusted.
@@ -56,15 +55,19 @@ func (r *Rebuild) findOwn(ctx context.Context) error {
 		}
 		if has && receipt.Volume == nil || unfinished || slices.ContainsFunc(keys, func(key string) bool { return taken[key] }) || shared(v.ID, &v.Handle) {
 			continue
+		} else if i >= len(volumes) {
+			tagged = append(tagged, v)
 		} else if other := r.volumes[v.Name]; other != nil {
 			r.warn("%q and %q both claim the name %s: the first has it, and the second can be imported under another", other.Handle, v.Handle, v.Name)
 			continue
+		} else {
+			r.volumes[v.Name] = v
 		}
 		for _, key := range keys {
 			taken[key] = true
 		}
-		r.volumes[v.Name] = v
 	}
+	r.addTagged(tagged, func(id string) bool { _, has := receipts[id]; return has || taken[id] })
 	sched.Map(r.Workers, slices.Collect(maps.Values(r.volumes)), func(v *record.Volume) (_ struct{}) {
 		if v.CheckKnown() == nil {
 			r.refresh(ctx, v)
@@ -104,37 +107,6 @@ func (r *Rebuild) newHold(v *record.Volume, was record.Hold) record.Hold {
 		was = record.Hold{}
 	}
 	return record.Hold{Root: r.Store.Self.Root, Epoch: v.Epoch, NodeID: was.NodeID, Attachment: was.Attachment, Device: was.Device, ReadOnly: was.ReadOnly}
-}
-
-// findTagged returns records for the backend volumes that this root made.
-func (r *Rebuild) findTagged(ctx context.Context) (volumes []*record.Volume) {
-	self := r.Store.Self
-	for _, plugin := range r.set.Plugins {
-		p, listed, err := r.set.ListEverywhere(ctx, plugin)
-		if errs.Ignore(err, volume.ErrUnsupported) != nil {
-			r.warn("cannot read the tags of plugin %s: %v", plugin.Name, err)
-		}
-		for _, found := range listed {
-			origin := record.ParseOrigin(found.Tags)
-			ours := origin.Root == self.Root || r.newRoot && origin.Node == record.NodeDigest(self.Node)
-			if !ours || cmp.Or(volume.CheckName("volume", found.Tags.Name), volume.CheckName("token", found.Tags.Token)) != nil {
-				continue
-			}
-			options := backend.Options{Spec: volume.Spec{Block: origin.Block, Access: origin.Access, FS: origin.FS, Layer: origin.Layer}}.Over(backend.Options{})
-			v := &record.Volume{
-				Volume: volume.Volume{ID: found.Tags.Token, Name: found.Tags.Name, Spec: options.Spec, Tags: found.Tags}, Plugin: plugin.Name,
-				Phase: record.Ready, Contents: record.Formatted, Defaults: origin.Defaults, Owned: true, Maker: self.Node, Created: time.Now(),
-			}
-			if v.SizeNotEnforced, v.Ephemeral = p.Info.SizeNotEnforced, p.Info.Ephemeral; p.Info.Local {
-				v.LocalTo = self.Node
-			}
-			if v.Learn(found, self.Root); v.NoteFeatures() {
-				r.version = record.Newest
-			}
-			volumes = append(volumes, v)
-		}
-	}
-	return volumes
 }
 
 // refresh drops a record's intents, and takes its size from the backend. The volume

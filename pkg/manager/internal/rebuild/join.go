@@ -54,6 +54,14 @@ func Join(ctx context.Context, s *store.Store, uses *ownership.Uses) (Result, er
 		if err == nil {
 			err = uses.Publish(ctx, v.Name)
 		}
+		if err == nil { // a member keeps no receipts, and these would grow old
+			err = s.Root.DropReceipt(v.ID)
+		}
+	}
+	for _, snapshot := range snapshots {
+		if err == nil {
+			err = s.Root.DropReceipt(snapshot.Tags.Token)
+		}
 	}
 	if err != nil {
 		return Result{}, fmt.Errorf("the move is unfinished, so run it again: %w", err)
@@ -84,13 +92,15 @@ func (j *joining) addVolume(ctx context.Context, v *record.Volume) error {
 	for _, change := range store.Insertion(v) {
 		j.removals = append(j.removals, kv.Delete(change.Key))
 	}
+	// An earlier attempt may have moved it, and another node may have renamed it since.
+	moved, _, movedErr := j.Catalog.ByID(ctx, v.ID)
 	there, findErr := j.Catalog.Volume(ctx, v.Name)
-	if err := cmp.Or(err, errs.Ignore(findErr, store.ErrNoVolume)); err != nil || there != nil && there.ID == v.ID {
+	if err := cmp.Or(err, errs.Ignore(movedErr, store.ErrNoVolume), errs.Ignore(findErr, store.ErrNoVolume)); err != nil || moved != nil && moved.Created.Equal(v.Created) {
 		return err
 	}
 	if err = j.Catalog.CheckAliases(ctx, v.Handle, v.Aliases...); there != nil {
 		j.clashes = append(j.clashes, "a volume named "+v.Name)
-	} else if errors.Is(err, store.ErrAliased) {
+	} else if moved != nil || errors.Is(err, store.ErrAliased) {
 		j.clashes = append(j.clashes, fmt.Sprintf("%q (here volume %s)", v.Handle, v.Name))
 	}
 	j.moves = append(j.moves, store.Insertion(v))

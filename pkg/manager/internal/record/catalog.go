@@ -42,6 +42,8 @@ type Volume struct {
 	FormerName string `json:"former_name,omitempty"`
 	// Updated says that its settings no longer follow from Request.
 	Updated bool `json:"updated,omitempty"`
+	// Unmirrored says that its receipt or its tags may lack its last rename or update.
+	Unmirrored bool `json:"unmirrored,omitempty"`
 	// ScratchOf is the only root that may claim the volume, and destroys it after its last claim.
 	ScratchOf string `json:"scratch_of,omitempty"`
 	// SizeNotEnforced and Ephemeral are what the plugin said of itself, for display.

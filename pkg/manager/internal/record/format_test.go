@@ -5,6 +5,7 @@ import (
 	"errors"
 	"strings"
 	"testing"
+	"time"
 	"unicode/utf8"
 
 	"github.com/berth-volumes/berth/pkg/volume"
@@ -42,9 +43,9 @@ func TestALaterReleasesRecordIsNotDamage(t *testing.T) {
 func TestOriginFitsATag(t *testing.T) {
 	by := Actor{Node: "node", Root: "0b1c2d3e-1111-4222-8333-444455556666"}
 	for path, kept := range map[string]bool{"": true, "données/pg data": true, strings.Repeat("x", 200): false} {
-		text := NewOrigin(by, volume.Spec{FS: "xfs", Access: volume.SingleNodeSingleWriter}, ClaimDefaults{SubPath: path})
+		text := NewOrigin(by, volume.Spec{FS: "xfs", Access: volume.SingleNodeSingleWriter}, ClaimDefaults{SubPath: path}, Policy{Retain: true, KeepDeleted: time.Hour}).Tag()
 		origin := ParseOrigin(volume.Tags{Origin: text})
-		if len(text) > 255 || len(text) != utf8.RuneCountInString(text) || origin.Root != by.Root || origin.Settings != kept || kept && origin.Defaults.SubPath != path {
+		if len(text) > 255 || len(text) != utf8.RuneCountInString(text) || origin.Root != by.Root || origin.Policy() != (Policy{Retain: true, KeepDeleted: time.Hour}) || origin.Settings != kept || kept && origin.Defaults.SubPath != path {
 			t.Errorf("%q became %s, and then %+v", path, text, origin)
 		}
 	}

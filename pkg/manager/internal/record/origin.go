@@ -6,6 +6,9 @@ import (
 	"encoding/json"
 	"net/url"
 	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
 
 	"github.com/berth-volumes/berth/pkg/volume"
 )
@@ -24,6 +27,68 @@ type Origin struct {
 	Settings bool          `json:"settings,omitempty"`
 	FS       string        `json:"fs,omitempty"`
 	Defaults ClaimDefaults `json:"defaults,omitzero"`
+	// Guards has "p" for a protected volume, "r" for one that is retained, and then
+	// the seconds for which it is kept once deleted.
+	Guards string `json:"guards,omitempty"`
+	// Named is when the storage got its name, in microseconds since 1970. ID is that
+	// of its record, if that is not its token. Each is given if the settings leave room.
+	Named int64  `json:"at,omitempty"`
+	ID    string `json:"id,omitempty"`
+}
+
+// NewOrigin returns the origin of what an actor makes with the given settings.
+func NewOrigin(by Actor, spec volume.Spec, defaults ClaimDefaults, policy Policy) Origin {
+	return Origin{
+		Root: by.Root, Node: NodeDigest(by.Node), Block: spec.Block, Access: spec.Access, Layer: spec.Layer,
+		Settings: true, FS: spec.FS, Defaults: defaults, Guards: encodeGuards(policy),
+	}
+}
+
+func encodeGuards(p Policy) (guards string) {
+	if p.Protect {
+		guards += "p"
+	}
+	if p.Retain {
+		guards += "r"
+	}
+	if p.KeepDeleted > 0 {
+		guards += strconv.FormatInt(int64(max(p.KeepDeleted/time.Second, 1)), 10)
+	}
+	return guards
+}
+
+// Policy returns the guards.
+func (o Origin) Policy() Policy {
+	keep, _ := time.ParseDuration(strings.TrimLeft(o.Guards, "pr") + "s") // zero if there is none
+	return Policy{Protect: strings.Contains(o.Guards, "p"), Retain: strings.Contains(o.Guards, "r"), KeepDeleted: max(keep, 0)}
+}
+
+// CurrentTags returns the tags that the volume should have. They follow the record only
+// if Berth wrote them, and may destroy the storage or made it in the given root.
+func (v *Volume) CurrentTags(root string) volume.Tags {
+	o := ParseOrigin(v.Tags)
+	if o.Root == "" || !v.Owned && o.Root != root {
+		return v.Tags
+	}
+	// An import may see the storage in another way, as the raw device below a layer.
+	if v.Block == o.Block && v.Layer.Name == o.Layer.Name {
+		o.Access, o.Layer, o.Settings, o.FS, o.Defaults = v.Access, v.Layer, true, v.FS, v.Defaults
+	}
+	if o.Guards, o.ID = encodeGuards(v.Policy), ""; v.ID != v.Tags.Token {
+		o.ID = v.ID
+	}
+	if v.Name != v.Tags.Name {
+		o.Named = time.Now().UnixMicro()
+	}
+	return volume.Tags{Token: v.Tags.Token, Name: v.Name, Origin: o.Tag()}
+}
+
+// TaggedID returns the id of the record that the tags were written for.
+func TaggedID(tags volume.Tags) string {
+	if id := ParseOrigin(tags).ID; volume.CheckName("id", id) == nil {
+		return id
+	}
+	return tags.Token
 }
 
 // NodeDigest returns a node's name as [Origin] has it.
@@ -32,19 +97,23 @@ func NodeDigest(node string) string {
 	return hex.EncodeToString(digest[:8])
 }
 
-// NewOrigin returns the tag for what an actor makes with the given settings.
-func NewOrigin(by Actor, spec volume.Spec, defaults ClaimDefaults) string {
+// Tag encodes as much of the origin as a tag has room for.
+func (o Origin) Tag() string {
 	const longest = 255
-	brief := Origin{Root: by.Root, Node: NodeDigest(by.Node), Block: spec.Block, Access: spec.Access, Layer: spec.Layer}
-	full := brief
-	full.Settings, full.FS, full.Defaults = true, spec.FS, defaults
-	full.Defaults.SubPath = url.PathEscape(defaults.SubPath) // a tag is ASCII
-	text := marshal(full)
-	if len(text) > longest {
-		text = marshal(brief)
-	}
-	if brief.Layer.Secret = ""; len(text) > longest {
-		text = marshal(brief)
+	o.Defaults.SubPath = url.PathEscape(o.Defaults.SubPath) // a tag is ASCII
+	brief := o
+	brief.Settings, brief.FS, brief.Defaults = false, "", ClaimDefaults{}
+	bare := brief
+	bare.Layer.Secret = ""
+	var text []byte
+	for _, whole := range []Origin{o, brief, bare} {
+		noID, noTime := whole, whole
+		noID.ID, noTime.ID, noTime.Named = "", "", 0
+		for _, form := range []Origin{whole, noID, noTime} {
+			if text = marshal(form); len(text) <= longest {
+				return string(text)
+			}
+		}
 	}
 	return string(text)
 }

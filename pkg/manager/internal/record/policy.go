@@ -26,6 +26,11 @@ func (p Policy) Over(base Policy) Policy {
 	}
 }
 
+// Guards returns the part of the policy that stands in the way of a delete.
+func (p Policy) Guards() Policy {
+	return Policy{Protect: p.Protect, Retain: p.Retain, KeepDeleted: p.KeepDeleted}
+}
+
 // Check refuses a policy that cannot be followed.
 func (p Policy) Check() error {
 	if min(p.KeepDeleted, p.Failover, p.SnapshotEvery) < 0 || p.SnapshotKeep < 0 {

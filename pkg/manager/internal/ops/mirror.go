@@ -1,0 +1,74 @@
+package ops
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/berth-volumes/berth/pkg/manager/internal/record"
+	"github.com/berth-volumes/berth/pkg/manager/internal/store"
+	"github.com/berth-volumes/berth/pkg/volume"
+)
+
+// mirror copies a volume's name and settings to where a rebuild would find them: its
+// receipt, its snapshots and its tags. The commit that changes them sets Unmirrored, so a
+// recovery finishes this. A backend that fails does not undo the change, and gives a warning.
+func (j *job) mirror(ctx context.Context) error {
+	was := j.Volume
+	tags := was.CurrentTags(j.Store.Self.Root)
+	p, err := j.locked.Set.Plugin(was.Plugin)
+	retag := err == nil && p.SetTags != nil && tags != was.Tags
+	if !retag && !was.Unmirrored {
+		return nil
+	} else if err := cmp.Or(j.Store.KeepReceipt(was.ID, record.Receipt{Volume: &was}), j.renameSnapshots(ctx)); err != nil {
+		j.Retries.Add(was.Name)
+		return err
+	} else if retag && j.Holds.CheckReach(was.LocalTo) != nil {
+		volume.Warn(ctx, fmt.Sprintf("its tags follow when node %s next recovers", was.LocalTo))
+		return nil
+	}
+	if retag {
+		tagged := was.Volume
+		tagged.Tags = tags
+		if err := p.SetTags(ctx, volume.SetTagsRequest{Volume: tagged}); err != nil {
+			volume.Warn(ctx, fmt.Sprintf("its tags at the backend still have its former name and settings, until this is repeated: %v", err))
+			if retag = false; !answered(err) {
+				j.Retries.Add(was.Name)
+				return nil
+			}
+		}
+	}
+	err = j.set(ctx, "mirrored", func(v *record.Volume) {
+		if retag && v.Tags.Token == tags.Token {
+			v.Tags = tags
+		}
+		// A call on another node, or under its new name, may have changed it meanwhile.
+		v.Unmirrored = v.Name != was.Name || v.Handle != was.Handle || !record.Same(settingsOf(v), settingsOf(&was))
+	})
+	if errors.Is(err, store.ErrNoVolume) {
+		return nil
+	} else if err == nil && j.Volume.Unmirrored {
+		return j.mirror(ctx)
+	}
+	return err
+}
+
+// unmirrored reports whether this node should finish a volume's mirror.
+func (r *Runner) unmirrored(v *record.Volume) bool {
+	return v.Unmirrored && v.Phase == record.Ready && r.Holds.CheckReach(v.LocalTo) == nil && v.CheckKnown() == nil
+}
+
+// renameSnapshots brings the volume's name up to date in its snapshots.
+func (j *job) renameSnapshots(ctx context.Context) error {
+	snapshots, _, err := j.Store.Catalog.Snapshots(ctx)
+	for _, s := range snapshots {
+		if err == nil && s.Source.ID == j.Volume.ID && s.Source.Name != j.Volume.Name && s.Phase == record.Ready && s.CheckKnown() == nil {
+			_, err = j.Store.Catalog.UpdateSnapshot(ctx, "renamed", s, func(s *record.Snapshot) error {
+				s.Source.Name = j.Volume.Name
+				return j.Store.KeepReceipt(s.Tags.Token, record.Receipt{Snapshot: s})
+			})
+		}
+	}
+	return err
+}
