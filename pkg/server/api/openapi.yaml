@@ -544,6 +544,7 @@ components:
         mode: {type: integer, format: int64, description: 'Permission bits as a number: 448 is octal 700.'}
         fs_group: {type: integer, format: int64, description: A group that gets to read and write all of the volume.}
         selinux_label: {type: string}
+        mount_options: {type: array, items: {type: string}, description: In place of the volume's own until its last claim on this node is released.}
         labels: {type: object, additionalProperties: {type: string}}
         until: {type: string, description: 'Empty for until released, or reboot, or exit.'}
         pid: {type: integer, format: int64, description: 'The process whose exit ends the claim, as the agent sees it.'}
