@@ -25,9 +25,15 @@ LINTER := .cache/bin/golangci-lint
 
 .PHONY: build dist demo test test-backends lint linter bench clean
 
-# bin/berth, with Ceph support where its headers are installed.
+BUILD = $(GO) build -buildvcs=$(STAMP) -tags "$(TAGS)" -o bin/berth
+# Leaves Ceph's libraries out of the link, so that only a command that uses them loads them.
+LAZY_CEPH := -ldflags '-extldflags "-Lhack/lazy-ceph -Wl,--unresolved-symbols=ignore-in-object-files,--export-dynamic,-z,lazy"'
+
+# bin/berth, with Ceph support where its headers are installed. A system that
+# binds every symbol at the start, as musl does, gets an ordinary link.
 build:
-	$(GO) build -buildvcs=$(STAMP) -tags "$(TAGS)" -o bin/berth ./cmd/berth
+	$(BUILD) $(LAZY_CEPH) ./cmd/berth
+	@bin/berth version >/dev/null 2>&1 || $(BUILD) ./cmd/berth
 
 # A .deb and a tarball, in dist/. VERSION=1.2.3 names them.
 dist: build

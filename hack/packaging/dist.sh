@@ -39,11 +39,14 @@ cp -a "$tree/usr" "$stage/$name"
 mv "$stage/$name"/share/zsh/{vendor-completions,site-functions}
 sed -i 's|/usr/|/usr/local/|' "$stage/$name"/{lib/systemd/system/*,share/doc/berth/config.yaml}
 
-# dpkg-shlibdeps names the libraries, Ceph's among them if they are linked.
+# dpkg-shlibdeps names the libraries that are linked, and Ceph's may be loaded later instead.
 : >"$stage/debian/control"
 mkdir "$tree/DEBIAN"
 libraries=$(cd "$stage" && dpkg-shlibdeps -O --warnings=0 -e"$tree/usr/bin/berth")
 libraries=${libraries#shlibs:Depends=}
+if [[ $libraries != *librbd1* && $("$program" version -o json) == *'"tags": "'*ceph* ]]; then
+	libraries+=$(dpkg-query --show --showformat ', ${Package} (>= ${source:Upstream-Version})' librados2 librbd1)
+fi
 
 install -D -m 644 "$here/config.yaml" "$tree/etc/berth/config.yaml"
 install -d -m 700 "$tree/etc/berth/secrets"

@@ -154,3 +154,20 @@ func TestRebuild(t *testing.T) {
 		t.Errorf("left %v", loops)
 	}
 }
+
+func TestCephIsLoadedOnlyForItsPlugin(t *testing.T) {
+	n := newNode(t)
+	if !strings.Contains(testenv.BuildSetting(t, n.Program, "-tags"), "ceph") || !strings.Contains(testenv.BuildSetting(t, n.Program, "-ldflags"), "lazy-ceph") {
+		t.Skip("needs the berth that 'make build' makes with Ceph's headers")
+	}
+	n.Configure(`plugins: {ceph: {type: rbd, monitors: ["127.0.0.1:1"], pool: rbd}}`)
+	n.Env = append(n.Env, "LD_LIBRARY_PATH="+filepath.Dir(n.Write("lib/librbd.so.1", "broken")))
+	n.Run("create", "db", "--plugin", "loop", "--size", "16Mi")
+	n.Run("run", "-v", "db:data", "true")
+	n.wantMatch(n.Run("ls"), `db +loop`)
+	refused := n.Try("create", "far", "--plugin", "ceph", "--size", "16Mi")
+	n.wantMatch(refused.Stderr, `cannot load Ceph's libraries \(.*librbd.so.1.*\): install librbd1 and librados2`)
+	if left := n.Run("ls", "-q"); refused.Status == 0 || left != "db" {
+		n.Errorf("the refusal had status %d and left the volumes %q", refused.Status, left)
+	}
+}

@@ -173,11 +173,3 @@ func TestWaitingUnmountLeavesTheRootFree(t *testing.T) {
 		n.expectIdle()
 	})
 }
-
-func BenchmarkList(b *testing.B) {
-	n := newNode(b)
-	n.twenty("create db# --size 16Mi")
-	for b.Loop() {
-		n.Run("ls")
-	}
-}

@@ -14,11 +14,11 @@ import (
 	"github.com/berth-volumes/berth/pkg/volume"
 )
 
-// Available returns nil if this program can reach Ceph, and else the way out.
-func Available() error { return nil }
-
 // Version is librbd's.
 func Version() string {
+	if Available() != nil {
+		return ""
+	}
 	major, minor, patch := rbd.Version()
 	return fmt.Sprintf("librbd %d.%d.%d", major, minor, patch)
 }
@@ -31,6 +31,9 @@ type native struct {
 }
 
 func connect(user string, options []Option) (library, error) {
+	if err := Available(); err != nil {
+		return nil, err
+	}
 	// Without a cluster name, librados ignores the options that silence its log.
 	conn, err := rados.NewConnWithClusterAndUser("ceph", "client."+user)
 	if err != nil {

@@ -39,7 +39,7 @@ func TestDist(t *testing.T) {
 		tree := testenv.Dir(t)
 		run(t, "dpkg-deb", "--extract", deb, tree)
 		berthcmd.WantText(t, run(t, "dpkg-deb", "--info", deb, "conffiles", "control"), "/etc/berth/config.yaml", "Package: berth", "e2fsprogs")
-		if linksCeph := strings.Contains(run(t, "ldd", tree+"/usr/bin/berth"), "librbd"); linksCeph {
+		if strings.Contains(testenv.BuildSetting(t, tree+"/usr/bin/berth", "-tags"), "ceph") {
 			berthcmd.WantText(t, run(t, "dpkg-deb", "--field", deb, "Depends"), "librbd1", "librados2")
 		}
 		checkTree(t, tree, "/usr", "/etc/berth/config.yaml", "vendor-completions")

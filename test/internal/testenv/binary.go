@@ -1,6 +1,7 @@
 package testenv
 
 import (
+	"debug/buildinfo"
 	"fmt"
 	"os"
 	"os/exec"
@@ -57,6 +58,21 @@ func Build(t testing.TB, pkg string) string {
 		t.Fatal(err)
 	}
 	return program
+}
+
+// BuildSetting returns the value of a flag that a program was built with, such as "-tags".
+func BuildSetting(t testing.TB, program, flag string) string {
+	t.Helper()
+	built, err := buildinfo.ReadFile(program)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, setting := range built.Settings {
+		if setting.Key == flag {
+			return setting.Value
+		}
+	}
+	return ""
 }
 
 func build(pkg string) (string, error) {
