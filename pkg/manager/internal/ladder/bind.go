@@ -31,6 +31,7 @@ func (b binding) bind(ctx context.Context, guarded bool) (mount volume.Mount, er
 		Volume: r.Volume, Global: b.State.Global, Path: claim.Path, MountSpec: claim.Spec, Workload: claim.Workload, Labels: claim.Labels,
 		SubPathExpected: guarded && cameWithData && claim.Spec.SubPath != "" && claim.Spec.SubPath == r.Defaults.SubPath,
 	}
+	b.chores.Wait() // one that is making the path would set the mode of the volume mounted there
 	if err = mountpoint.Make(claim.Path, r.Block); err == nil {
 		mount, err = c.plugin.SetUp(ctx, request)
 	}
@@ -68,8 +69,12 @@ func (b binding) unbind(ctx context.Context) error {
 	if claim.Target {
 		err = mountpoint.Remove(claim.Path, claim.Made)
 	} else {
+		free := mountpoint.Hold(claim.Path)
 		err = mountpoint.Remove(claim.Path, claim.Path)
-		b.chores.Go(func() { _ = mountpoint.Remove(filepath.Dir(claim.Path), claim.Made) }) // they stay if they are in use
+		b.chores.Go(func() {
+			free()
+			_ = mountpoint.Remove(filepath.Dir(claim.Path), claim.Made) // they stay if they are in use
+		})
 	}
 	if err != nil {
 		b.Log.Warn("left a mount point in place", "volume", b.Name, "error", err)
@@ -106,21 +111,25 @@ func (l *Ladder) Unmounted(ctx context.Context, claim *record.Claim) bool {
 	return stored != nil && !mountpoint.Mounted(claim.Path)
 }
 
-// withParents runs work while the three directories above each new claim under the
-// root are made, for they cost nearly as much as a commit. A crash can leave them
-// behind, empty, for a sweep.
-func (v *Volume) withParents(attempts []*attempt, work func() error) error {
+// withDirectories runs work while the directories of each new claim under the root are
+// made, for they cost nearly as much as a commit. A crash can leave them behind, empty,
+// for a sweep.
+func (v *Volume) withDirectories(attempts []*attempt, work func() error) error {
 	var made []*record.Claim
 	for _, a := range attempts {
 		if a.New && !a.claim.Target {
 			made = append(made, a.claim)
-			v.chores.Go(func() { _ = mountpoint.Make(filepath.Dir(a.claim.Path), false) }) // bind tries again
+			path, file := a.claim.Path, v.State.Volume.Block
+			if v.State.Sure < record.Mounted { // an empty mount point must not wait for a slow attach
+				path, file = filepath.Dir(path), false
+			}
+			v.chores.Go(func() { _ = mountpoint.Make(path, file) }) // bind tries again
 		}
 	}
 	err := work()
 	if v.chores.Wait(); err != nil {
 		for _, claim := range made {
-			_ = mountpoint.Remove(filepath.Dir(claim.Path), claim.Made)
+			_ = mountpoint.Remove(claim.Path, claim.Made)
 		}
 	}
 	return err

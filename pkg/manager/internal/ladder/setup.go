@@ -261,7 +261,7 @@ func (b binding) shapeVolume(ctx context.Context) error {
 // restored along the way.
 func (v *Volume) mount(ctx context.Context, attempts []*attempt) (claimErr error) {
 	n := v.State
-	err := v.withParents(attempts, func() (err error) {
+	err := v.withDirectories(attempts, func() (err error) {
 		if n.Sure == record.Mounted && (n.Staged() || n.LastError != "") {
 			n.LastError, n.Remedies = "", nil
 			err = n.Checkpoint(ctx, "claimed")
