@@ -123,7 +123,7 @@ func testTwoVolumes(s *suite) {
 				inParallel.explains("with calls for another volume under way", func() {
 					u.to(claimed)
 					for l := connected; l <= claimed; l++ {
-						u.repeat(l, true)
+						repeat(u, l, true)
 					}
 					u.holds(inParallel)
 				})
@@ -165,7 +165,7 @@ func testDelete(s *suite) {
 		undoes.must(rungs[l].down+" of a volume that is gone", u.down(l))
 	}
 	if s.can(volume.CanSnapshot) && !u.info.Ephemeral {
-		snapshotErrors.refuses("CreateSnapshot of a deleted volume", u.newSnapshot().take())
+		snapshotErrors.refuses("CreateSnapshot of a deleted volume", source{u}.newSnapshot().take())
 	}
 	s.unwind(&s.undo)
 	s.dropShared()

@@ -12,7 +12,7 @@ import (
 )
 
 // view runs work on a further claim of a mounted volume.
-func (u *use) view(r rule, spec volume.MountSpec, work func(path string)) {
+func view(u *use, r rule, spec volume.MountSpec, work func(path string)) {
 	path := u.s.scratch()
 	r.must("SetUp", u.setUp(path, spec))
 	work(path)
@@ -22,7 +22,7 @@ func (u *use) view(r rule, spec volume.MountSpec, work func(path string)) {
 
 func testClaims(s *suite) {
 	u := s.mounted()
-	u.view(setsUp, volume.MountSpec{}, func(path string) {
+	view(u, setsUp, volume.MountSpec{}, func(path string) {
 		u.write("for both claims")
 		setsUp.wantSample(path, u.vol.seed)
 	})
@@ -30,7 +30,7 @@ func testClaims(s *suite) {
 
 	const flags = unix.ST_NOEXEC | unix.ST_NOSUID | unix.ST_NODEV
 	own := statFS(u.path()).Flags & flags
-	u.view(claimFlags, volume.MountSpec{NoExec: true, NoSuid: true, NoDev: true}, func(path string) {
+	view(u, claimFlags, volume.MountSpec{NoExec: true, NoSuid: true, NoDev: true}, func(path string) {
 		claimFlags.require(statFS(path).Flags&flags == flags, "the claim's mount has only the flags %#x of %#x", statFS(path).Flags&flags, flags)
 		claimFlags.require(statFS(u.path()).Flags&flags == own, "one claim's flags reached another claim")
 	})
@@ -65,7 +65,7 @@ func testClaims(s *suite) {
 
 func testSubPath(s *suite) {
 	u := s.mounted()
-	u.view(subPaths, volume.MountSpec{SubPath: "a/b"}, func(path string) {
+	view(u, subPaths, volume.MountSpec{SubPath: "a/b"}, func(path string) {
 		subPaths.require(!exists(path, sampleName), "a claim of a new sub-path shows the volume's root")
 		subPaths.must("a write to the claim", writeSample(path, "part"))
 	})
@@ -108,10 +108,10 @@ func testOwner(s *suite) {
 	if os.Chown(given, 70, 71) != nil || unix.Stat(given, &stat) != nil || stat.Uid != 70 {
 		panic(absent("the filesystem keeps no owners"))
 	}
-	u.view(owns, volume.MountSpec{SubPath: "owned", Owner: &volume.Owner{UID: 70, GID: 71}, Mode: new(uint32(0o750))}, func(path string) {
+	view(u, owns, volume.MountSpec{SubPath: "owned", Owner: &volume.Owner{UID: 70, GID: 71}, Mode: new(uint32(0o750))}, func(path string) {
 		owns.wantOwner(path, 70, 71, 0o750)
 	})
-	u.view(groupOwns, volume.MountSpec{FSGroup: new(uint32(72))}, func(path string) {
+	view(u, groupOwns, volume.MountSpec{FSGroup: new(uint32(72))}, func(path string) {
 		groupOwns.must("stat", unix.Stat(filepath.Join(path, "given"), &stat))
 		groupOwns.require(stat.Gid == 72 && stat.Mode&0o060 == 0o060, "a file has the group %d and the mode %#o under FSGroup 72", stat.Gid, stat.Mode&0o7777)
 	})
@@ -120,7 +120,7 @@ func testOwner(s *suite) {
 // testReadOnly has a reader beside a writer, and then a node with only readers.
 func testReadOnly(s *suite) {
 	u := s.mounted()
-	u.view(claimReadOnly, volume.MountSpec{ReadOnly: true}, func(path string) {
+	view(u, claimReadOnly, volume.MountSpec{ReadOnly: true}, func(path string) {
 		claimReadOnly.wantSample(path, u.vol.seed)
 		claimReadOnly.wantReadOnly(path)
 		claimReadOnly.must("a write through another claim", writeSample(u.path(), u.vol.seed))
@@ -188,9 +188,9 @@ func testBlock(s *suite) {
 		_, err = file.Write(sample(v.ID))
 		rawBlock.must("a write to the device", err)
 		if has[volume.Freezer](u.node) {
-			freezeFlushes.must("Freeze of a raw block volume", u.freeze())
+			freezeFlushes.must("Freeze of a raw block volume", source{u}.freeze())
 			dirty := isDirty(file)
-			thaws.must("Thaw", u.thaw())
+			thaws.must("Thaw", source{u}.thaw())
 			freezeFlushes.require(!dirty, "a write to a raw block volume is still only in memory after Freeze")
 		}
 	}()

@@ -10,24 +10,27 @@ import (
 	"github.com/berth-volumes/berth/pkg/volume"
 )
 
-func (u *use) canFormat() bool { return u.ownsDevice() && has[volume.Formatter](u.node) }
+// formatter is a use that works on the contents of its device.
+type formatter struct{ *use }
 
-func (u *use) probe(id volume.Device) (volume.Contents, error) {
+func (u formatter) canFormat() bool { return u.ownsDevice() && has[volume.Formatter](u.node) }
+
+func (u formatter) probe(id volume.Device) (volume.Contents, error) {
 	return ask(u.node, "Probe", volume.Formatter.Probe, volume.ProbeRequest{Volume: u.vol.Volume, Device: id})
 }
 
-func (u *use) contents() volume.Contents {
+func (u formatter) contents() volume.Contents {
 	found, err := u.probe(u.device)
 	probes.must("Probe", err)
 	return found
 }
 
-func (u *use) format(v volume.Volume, id volume.Device) error {
+func (u formatter) format(v volume.Volume, id volume.Device) error {
 	return tell(u.node, "Format", volume.Formatter.Format, volume.FormatRequest{Volume: v, Device: id})
 }
 
 // formatIfBlank leaves a volume that the configuration named with the filesystem that it has.
-func (u *use) formatIfBlank() {
+func (u formatter) formatIfBlank() {
 	if !u.vol.blank || u.vol.Block || !u.canFormat() {
 		return
 	}
@@ -40,7 +43,7 @@ func (u *use) formatIfBlank() {
 
 // requireEmpty keeps a mistyped handle from costing a volume. The files of an earlier run do not count.
 func requireEmpty(s *suite) {
-	u := s.first.use(s.create(s.draft("data")))
+	u := formatter{s.first.use(s.create(s.draft("data")))}
 	if u.to(connected); u.canFormat() {
 		found := u.contents()
 		if rule("").require(found.Blank || found.FS != "", "it holds %s", cmp.Or(found.Foreign, "data")); found.Blank {
@@ -55,7 +58,7 @@ func requireEmpty(s *suite) {
 	}
 }
 
-func (u *use) reformat() {
+func (u formatter) reformat() {
 	formats.must("Format", u.format(u.vol.Volume, u.device))
 	found := u.contents()
 	formats.require(!found.Blank && found.FS != "" && (u.vol.FS == "" || found.FS == u.vol.FS), "Probe after a Format as %q gave %+v", u.vol.FS, found)
@@ -63,21 +66,21 @@ func (u *use) reformat() {
 }
 
 // unmounted returns the shared volume with only its device, for a case that overwrites that.
-func unmounted(s *suite) *use {
-	if !s.volume().canFormat() {
+func unmounted(s *suite) formatter {
+	if !(formatter{s.volume()}).canFormat() {
 		panic(absent("the plugin formats no device"))
 	}
-	u := s.mounted()
+	u := formatter{s.mounted()}
 	u.to(connected)
 	return u
 }
 
-func (u *use) overwrite(offset int64, data []byte) {
+func (u formatter) overwrite(offset int64, data []byte) {
 	connects.onDevice(u.device, os.O_RDWR, func(d device) { connects.must("a write to the device", d.write(offset, data)) })
 }
 
 // untouched requires that work leaves the device as it is.
-func (u *use) untouched(r rule, call string, work func()) {
+func (u formatter) untouched(r rule, call string, work func()) {
 	var before, after []byte
 	connects.onDevice(u.device, os.O_RDONLY, func(d device) { before = d.excerpt() })
 	work()
@@ -86,7 +89,7 @@ func (u *use) untouched(r rule, call string, work func()) {
 }
 
 // makeForeign makes the device a swap area, which is nobody's filesystem.
-func (u *use) makeForeign() {
+func (u formatter) makeForeign() {
 	header := make([]byte, 128<<10)
 	binary.NativeEndian.PutUint32(header[1024:], 1)    // the version
 	binary.NativeEndian.PutUint32(header[1028:], 1000) // the last page
@@ -95,7 +98,7 @@ func (u *use) makeForeign() {
 }
 
 // damage overwrites what lies between the superblocks of ext4 and xfs and that of btrfs.
-func (u *use) damage() {
+func (u formatter) damage() {
 	data := bytes.Repeat([]byte{0xa5}, 64<<10)
 	connects.onDevice(u.device, os.O_RDONLY, func(d device) { copy(data, d.read(0, block)[:2048]) })
 	u.overwrite(0, data)
@@ -171,7 +174,7 @@ func testRepair(s *suite) {
 }
 
 // scatter puts data at each of the device's spots but the first, and returns them all.
-func (u *use) scatter() (spots []int64) {
+func (u formatter) scatter() (spots []int64) {
 	connects.onDevice(u.device, os.O_RDWR, func(d device) {
 		spots = d.spots()
 		for _, offset := range spots[1:] {

@@ -13,16 +13,21 @@ import (
 	"github.com/berth-volumes/berth/util/retry"
 )
 
-func (u *use) freezeRequest() volume.FreezeRequest {
+// source is a use whose volume is held still and copied.
+type source struct{ *use }
+
+func (u source) freezeRequest() volume.FreezeRequest {
 	return volume.FreezeRequest{Volume: u.vol.Volume, Global: u.global}
 }
 
-func (u *use) freeze() error { return tell(u.node, "Freeze", volume.Freezer.Freeze, u.freezeRequest()) }
-func (u *use) thaw() error   { return tell(u.node, "Thaw", volume.Freezer.Thaw, u.freezeRequest()) }
-func (u *use) flush() error  { return tell(u.node, "Flush", volume.Flusher.Flush, u.freezeRequest()) }
+func (u source) freeze() error {
+	return tell(u.node, "Freeze", volume.Freezer.Freeze, u.freezeRequest())
+}
+func (u source) thaw() error  { return tell(u.node, "Thaw", volume.Freezer.Thaw, u.freezeRequest()) }
+func (u source) flush() error { return tell(u.node, "Flush", volume.Flusher.Flush, u.freezeRequest()) }
 
 // still runs work with the volume held still, as the manager does for a copy.
-func (u *use) still(work func() error) error {
+func (u source) still(work func() error) error {
 	if u.s.NoFreeze && has[volume.Flusher](u.node) {
 		flushes.must("Flush", u.flush())
 		return work()
@@ -35,7 +40,7 @@ func (u *use) still(work func() error) error {
 }
 
 // moveOn writes a new sample all the way to the backend.
-func (u *use) moveOn(seed string) {
+func (u source) moveOn(seed string) {
 	u.write(seed)
 	setsUp.must("syncing the claim", onDir(u.path(), unix.Syncfs))
 }
@@ -44,7 +49,7 @@ func testFreeze(s *suite) {
 	if !has[volume.Freezer](s.first) {
 		panic(absent("the plugin cannot freeze"))
 	}
-	u := s.mounted()
+	u := source{s.mounted()}
 	thawRepeats.must("Thaw of a volume that is not frozen", u.thaw())
 	file, err := os.Open(filepath.Join(u.path(), sampleName))
 	setsUp.must("opening a file", err)
@@ -78,8 +83,8 @@ type snapshot struct {
 }
 
 // newSnapshot returns a snapshot that is yet to be taken, and that goes with the case.
-func (u *use) newSnapshot() *snapshot {
-	c := &snapshot{Snapshot: volume.Snapshot{Tags: u.s.tags("snapshot"), Source: u.vol.Volume}, of: u}
+func (u source) newSnapshot() *snapshot {
+	c := &snapshot{Snapshot: volume.Snapshot{Tags: u.s.tags("snapshot"), Source: u.vol.Volume}, of: u.use}
 	u.s.later(func() {
 		if !c.made {
 			return
@@ -132,16 +137,16 @@ func (c *snapshot) remove(known volume.Snapshot) error {
 }
 
 // copyOf returns the draft of a volume that starts with the source's present sample.
-func (s *suite) copyOf(source *subject, role string) *subject {
+func (s *suite) copyOf(from *subject, role string) *subject {
 	v := s.draft(role)
-	v.Spec, v.blank, v.seed, v.request.Size = source.Spec, false, source.seed, max(source.Size, s.Size)
+	v.Spec, v.blank, v.seed, v.request.Size = from.Spec, false, from.seed, max(from.Size, s.Size)
 	v.request.Spec = v.Spec
 	s.later(func() { s.discard(v) })
 	return v
 }
 
 func testSnapshot(s *suite) {
-	u := s.mounted()
+	u := source{s.mounted()}
 	u.moveOn("before the snapshot")
 	u.write("at the snapshot")
 	then, c := *u.vol, u.newSnapshot()
@@ -159,7 +164,7 @@ func testSnapshot(s *suite) {
 	for i, r := range []rule{snapshots, copies} {
 		v, err := restore("restored", int64(i)*s.Size)
 		copies.must("Provision from a snapshot", err)
-		restored := u.use(v)
+		restored := source{u.node.use(v)}
 		r.explains("in a volume restored from a snapshot", func() { restored.holds(r) })
 		if restored.ownsDevice() {
 			connects.onDevice(restored.device, os.O_RDONLY, func(d device) {
@@ -194,11 +199,11 @@ func testSnapshot(s *suite) {
 }
 
 func testClone(s *suite) {
-	u := s.mounted()
+	u := source{s.mounted()}
 	u.moveOn("before the clone")
 	u.write("at the clone")
-	source, v := u.vol.Volume, s.copyOf(u.vol, "clone")
-	v.request.Clone, v.request.CloneDevice, v.request.NoWait = &source, u.device, true
+	original, v := u.vol.Volume, s.copyOf(u.vol, "clone")
+	v.request.Clone, v.request.CloneDevice, v.request.NoWait = &original, u.device, true
 	var warned bool
 	err := u.still(func() error {
 		defer func() { warned = u.warned.Load() }()
@@ -218,7 +223,7 @@ func testClone(s *suite) {
 	u.restart()
 	sameToken.must("a repeated Provision of a clone", s.provision(v))
 
-	clone := u.use(v)
+	clone := source{u.node.use(v)}
 	blame.explains("in a clone", func() { clone.holds(blame) })
 	clone.moveOn("only in the clone")
 	clone.to(created)

@@ -8,18 +8,21 @@ import (
 	"github.com/berth-volumes/berth/pkg/volume"
 )
 
-func (u *use) expand(size int64) (volume.ExpandResult, error) {
+// grower is a use whose volume changes its size.
+type grower struct{ *use }
+
+func (u grower) expand(size int64) (volume.ExpandResult, error) {
 	return ask(u.node, "Expand", volume.Expander.Expand, volume.ExpandRequest{Volume: u.vol.Volume, Size: size, Attachment: u.attachment, Device: u.device})
 }
 
-func (u *use) expandNode() error {
+func (u grower) expandNode() error {
 	return tell(u.node, "ExpandNode", volume.NodeExpander.ExpandNode, volume.ExpandNodeRequest{
 		Volume: u.vol.Volume, Attachment: u.attachment, Device: u.device, Global: u.global,
 	})
 }
 
 // wantSize requires that the backend, and a device that was just connected, have the volume's size.
-func (u *use) wantSize(r rule, when string) {
+func (u grower) wantSize(r rule, when string) {
 	if found, err := u.lookUp(u.vol); err == nil && found.Size != 0 {
 		r.require(found.Size >= u.vol.Size, "%s, Validate gives %d bytes in place of %d", when, found.Size, u.vol.Size)
 	}
@@ -32,16 +35,16 @@ func (u *use) wantSize(r rule, when string) {
 
 // testExpand grows the volume while it is mounted, if it can, and while it is not.
 func testExpand(s *suite) {
-	u := s.mounted()
+	u := grower{s.mounted()}
 	if s.can(volume.CanExpandOnline) {
-		grow(u, claimed)
+		u.grow(claimed)
 	} else {
 		s.note("left out growth while mounted, which the plugin lacks")
 	}
-	grow(u, created)
+	u.grow(created)
 }
 
-func grow(u *use, at level) {
+func (u grower) grow(at level) {
 	before, size := filesystemSize(u.path()), max(u.vol.Size, u.s.Size)
 	asked := size + u.s.Size - 1 // no backend's unit divides it
 	u.to(at)
@@ -81,12 +84,12 @@ func grow(u *use, at level) {
 	blame.require(u.info.SizeNotEnforced || before == 0 || before > size+size/16 || after >= before+u.s.Size/2,
 		"the volume grew by %d bytes, but its filesystem went from %d to %d", u.vol.Size-size, before, after)
 	if at == created {
-		shrink(u, size, after)
+		u.shrink(size, after)
 	}
 }
 
 // shrink asks for less than the volume has, as a late repeat of an earlier request does.
-func shrink(u *use, size, filesystem int64) {
+func (u grower) shrink(size, filesystem int64) {
 	u.to(created)
 	has := u.vol.Size
 	u.vol.Size = size - 1

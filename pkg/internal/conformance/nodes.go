@@ -57,7 +57,7 @@ func keptOut(holder, rival *use) (reaches bool) {
 }
 
 // locks reports whether the plugin has to keep a second writer out.
-func (u *use) locks() bool {
+func locks(u *use) bool {
 	return (u.ownsDevice() || has[volume.Attacher](u.node)) && u.vol.Access != volume.MultiNodeMultiWriter
 }
 
@@ -65,9 +65,9 @@ func testSecondNode(s *suite) {
 	second := s.needPeer()
 	a := s.mounted()
 	b := second.use(a.vol)
-	if !a.locks() && (a.info.Local || a.info.Ephemeral) {
+	if !locks(a) && (a.info.Local || a.info.Ephemeral) {
 		panic(absent("the plugin's volumes are on one node"))
-	} else if !a.locks() {
+	} else if !locks(a) {
 		s.note("the plugin has no lock, so only a cluster keeps a second writer out")
 	} else if !keptOut(a, b) {
 		panic(absent("a second node cannot reach this node's volumes"))
@@ -97,17 +97,17 @@ func testSecondNode(s *suite) {
 
 	tenure := a.device.Tenure
 	a.to(created)
-	b.succeeds("after the first node released the volume")
+	succeeds(b, "after the first node released the volume")
 	b.holds(keepsData)
 	b.write("from the second node")
 	b.to(created)
-	a.succeeds("after the second node released the volume")
+	succeeds(a, "after the second node released the volume")
 	tenureEnds.require(tenure == "" || a.device.Tenure != tenure, "the tenure is still %q after another node wrote to the volume", tenure)
 	a.holds(keepsData)
 }
 
 // succeeds connects a volume that another node has just given up.
-func (u *use) succeeds(when string) {
+func succeeds(u *use, when string) {
 	detaches.explains(when, func() { u.to(attached) })
 	disconnects.explains(when, func() { u.to(connected) })
 }
@@ -116,7 +116,7 @@ const nameWasTaken = "another program took the device's name first"
 
 // reboot takes away what a reboot does: the plugin's memory, the mounts and a loop
 // device, whose name then goes to another disk. Any other device can only be disconnected.
-func (u *use) reboot() (squatter volume.Device) {
+func reboot(u *use) (squatter volume.Device) {
 	setsUp.must("syncing the claim", onDir(u.path(), unix.Syncfs))
 	u.close()
 	u.plugin = nil
@@ -146,8 +146,8 @@ func (u *use) reboot() (squatter volume.Device) {
 func testReboot(s *suite) {
 	second := s.peer()
 	u := s.mounted()
-	squatter := u.reboot()
-	if second != nil && has[volume.Attacher](u.node) && u.locks() {
+	squatter := reboot(u)
+	if second != nil && has[volume.Attacher](u.node) && locks(u) {
 		grantLasts.explains("after the holder's reboot", func() { keptOut(u, second.use(u.vol)) })
 	}
 	blame := restores
@@ -159,13 +159,13 @@ func testReboot(s *suite) {
 	u.at = connected
 	restores.explains("after a reboot", func() { u.holds(restores) })
 
-	squatter = u.reboot()
+	squatter = reboot(u)
 	undoes.explains("after a reboot", func() { u.to(created) })
 	undoes.require(squatter.Path == "" || deviceExists(squatter), "after a reboot, Disconnect removed %s, which is now another disk", squatter.Path)
-	if second != nil && u.locks() {
+	if second != nil && locks(u) {
 		if b := second.use(u.vol); !b.info.Local || !errors.Is(b.try(connected), volume.ErrNotFound) {
 			b.to(created)
-			b.succeeds("after the first node rebooted and released the volume")
+			succeeds(b, "after the first node rebooted and released the volume")
 		}
 	}
 }
@@ -175,7 +175,7 @@ func testFence(s *suite) {
 	second := s.needPeer()
 	v := s.create(s.draft("fenced"))
 	a, b := s.first.use(v), second.use(v)
-	if !a.locks() || v.Access.MultiNode() {
+	if !locks(a) || v.Access.MultiNode() {
 		panic(absent("the access mode lets several nodes have the volume"))
 	}
 	a.to(connected)

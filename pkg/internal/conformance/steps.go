@@ -65,14 +65,14 @@ func testSteps(s *suite) {
 	u := s.volume()
 	for l := attached; l <= claimed; l++ {
 		u.to(l)
-		u.repeat(l, false)
+		repeat(u, l, false)
 	}
 	u.holds(setsUp)
 	if err := u.up(connected); isAny(err, volume.ErrInUse) {
 		connectDead.require(false, "Connect takes a live, mounted device for a dead one: %v", err)
 	}
 	for l := connected; l <= claimed; l++ {
-		u.repeat(l, true)
+		repeat(u, l, true)
 	}
 	idempotent.wantSample(u.path(), u.vol.seed)
 
@@ -90,7 +90,7 @@ func testSteps(s *suite) {
 }
 
 // repeat requires that a step, made again, finds what it made before.
-func (u *use) repeat(l level, recorded bool) {
+func repeat(u *use, l level, recorded bool) {
 	identity := func(r results) string {
 		return fmt.Sprintf("the attachment %q, the device %#x (sequence %d, tenure %q) and the mount %#x",
 			r.attachment.ID, r.device.Number, r.device.Sequence, r.device.Tenure, r.global.Number)
@@ -170,7 +170,7 @@ func testLostMount(s *suite) {
 	}
 	point := s.scratch()
 	noEmptyTwin.refuses("SetUp with nothing mounted at the global path", u.setUp(point, volume.MountSpec{}), volume.ErrNotFound)
-	u.wantIll("with nothing mounted at the global path")
+	wantIll(u, "with nothing mounted at the global path")
 	restores.explains("after the global mount was lost", func() {
 		mounts.must("MountDevice", u.up(mounted))
 		u.holds(mounts)
@@ -193,7 +193,7 @@ func testDeadMount(s *suite) {
 	if !u.ownsDevice() || shutDown(u.path(), u.device) != nil {
 		panic(absent("only ext4 or xfs on the plugin's own device can be shut down"))
 	}
-	u.wantIll("with the filesystem shut down")
+	wantIll(u, "with the filesystem shut down")
 	if u.up(mounted) == nil {
 		mounts.must("MountDevice succeeded with the filesystem shut down, and then a write", writeSample(u.globalPath(), u.vol.seed))
 	}
@@ -201,13 +201,13 @@ func testDeadMount(s *suite) {
 	u.survives(restores, "after the filesystem was shut down")
 }
 
-func (u *use) stats() (volume.Stats, error) {
+func statsOf(u *use) (volume.Stats, error) {
 	return ask(u.node, "Stats", volume.StatsReporter.Stats, volume.StatsRequest{Volume: u.vol.Volume, Global: u.global})
 }
 
-func (u *use) wantIll(when string) {
+func wantIll(u *use, when string) {
 	if u.s.can(volume.CanStats) {
-		stats, err := u.stats()
+		stats, err := statsOf(u)
 		reportsIll.must("Stats "+when, err)
 		reportsUsage.require(stats.Health != volume.Healthy, "Stats says healthy %s", when)
 	}
@@ -215,7 +215,7 @@ func (u *use) wantIll(when string) {
 
 func testStats(s *suite) {
 	u := s.mounted()
-	stats, err := u.stats()
+	stats, err := statsOf(u)
 	reportsUsage.must("Stats", err)
 	reportsUsage.require(stats.Health == volume.Healthy, "a working volume is %q: %s", stats.Health, stats.Detail)
 	usage := stats.Bytes

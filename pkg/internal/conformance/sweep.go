@@ -105,7 +105,7 @@ func testSweep(s *suite) {
 	persist(func() { u = n.use(s.create(s.draft("swept"))) })
 	for l := attached; l <= claimed; l++ {
 		if l == mounted {
-			persist(u.formatIfBlank)
+			persist(formatter{u}.formatIfBlank)
 		}
 		interrupt(rungs[l].up, func() error { return u.up(l) }, func(err error, when string) {
 			if u.forget(l); errors.Is(err, volume.ErrNoEffect) {
@@ -119,8 +119,8 @@ func testSweep(s *suite) {
 	persist(func() {
 		u.holds(keepsData)
 		if s.can(volume.CanSnapshot) {
-			c := u.newSnapshot()
-			snapshots.must("CreateSnapshot", u.still(c.take))
+			c := source{u}.newSnapshot()
+			snapshots.must("CreateSnapshot", source{u}.still(c.take))
 			c.await()
 			deletesSnapshot.must("DeleteSnapshot", c.remove(c.Snapshot))
 			c.made = false

@@ -161,7 +161,7 @@ func (u *use) to(goal level) {
 	for u.at < goal {
 		l := u.at + 1
 		if l == mounted {
-			u.formatIfBlank()
+			formatter{u}.formatIfBlank()
 		}
 		rungs[l].upRule.must(rungs[l].up, u.up(l))
 		u.checkUp(l)
