@@ -3,6 +3,7 @@ package conformance
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"net"
 	"os"
 	"path/filepath"
@@ -195,5 +196,22 @@ func TestWhatCannotBeRemovedIsNamed(t *testing.T) {
 	report, _ := runPlanted(t, "Disconnect needs the device", "sweep")
 	if left := strings.Join(report.Left, "\n"); !strings.Contains(left, "-swept vol-") || !strings.Contains(left, "the directory") {
 		t.Fatalf("the report names only %q", left)
+	}
+}
+
+// The mount stands for one that appears after the clean-up has read the mount table.
+func TestTheCleanUpStaysOutOfAMount(t *testing.T) {
+	t.Parallel()
+	dir := memory(t)
+	scratch, backend := filepath.Join(dir, "scratch"), filepath.Join(dir, "backend")
+	point := filepath.Join(scratch, "plugin", "export")
+	check(t, errors.Join(os.MkdirAll(point, 0o700), os.Mkdir(backend, 0o700), writeSample(backend, "kept"), os.Symlink(backend, scratch+"/link")))
+	check(t, unix.Mount(backend, point, "", unix.MS_BIND, ""))
+	if err := removeTree(unix.AT_FDCWD, scratch); err == nil || !exists(backend, sampleName) {
+		t.Fatalf("it went into the mount (%v)", err)
+	}
+	unmountUnder(point)
+	if err := removeTree(unix.AT_FDCWD, scratch); err != nil || exists(scratch) || !exists(backend, sampleName) {
+		t.Fatalf("without the mount: %v, and there are %q", err, namesUnder(dir))
 	}
 }

@@ -93,6 +93,36 @@ func unmountUnder(path string) bool {
 	})
 }
 
+// removeTree removes an entry of the directory parent, and stops at any mount in it. A call
+// that was given up may mount a backend at any time, so a look at the mount table is not enough.
+func removeTree(parent int, name string) error {
+	if err := unix.Unlinkat(parent, name, 0); !errors.Is(err, unix.EISDIR) {
+		return os.NewSyscallError("unlink "+name, err)
+	}
+	how := unix.OpenHow{Flags: unix.O_RDONLY | unix.O_DIRECTORY | unix.O_NOFOLLOW | unix.O_CLOEXEC}
+	if parent != unix.AT_FDCWD { // the way to the top may cross mounts
+		how.Resolve = unix.RESOLVE_NO_XDEV
+	}
+	fd, err := unix.Openat2(parent, name, &how)
+	if errors.Is(err, unix.EXDEV) {
+		return errors.New("something is mounted at " + name)
+	} else if err != nil {
+		return os.NewSyscallError("open "+name, err)
+	}
+	dir := os.NewFile(uintptr(fd), name)
+	defer dir.Close()
+	children, err := dir.Readdirnames(0)
+	for _, child := range children {
+		if err == nil {
+			err = removeTree(fd, child)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return os.NewSyscallError("rmdir "+name, unix.Unlinkat(parent, name, unix.AT_REMOVEDIR))
+}
+
 // mountStranger mounts a filesystem that is no volume's, with a sample of its own.
 func mountStranger(path string) {
 	makePoint(path, false)

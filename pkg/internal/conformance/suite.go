@@ -9,6 +9,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/berth-volumes/berth/pkg/volume"
 )
 
@@ -157,7 +159,7 @@ func (s *suite) removeDir() {
 	} else if len(s.left) > 0 {
 		err = errors.New("kept for the sake of the rest")
 	} else {
-		err = os.RemoveAll(s.dir)
+		err = removeTree(unix.AT_FDCWD, s.dir)
 	}
 	if err != nil {
 		s.leave("the directory "+filepath.Clean(s.dir), err)
