@@ -271,14 +271,16 @@ func (d Deviceless) Freeze(ctx context.Context, req volume.FreezeRequest) error 
 func (Deviceless) Thaw(context.Context, volume.FreezeRequest) error { return nil }
 
 // CheckUnmounted returns [volume.ErrInUse] if a mount in any namespace that /proc
-// shows has dir, or a part of it, as its root. A plugin calls it before it
-// destroys a directory.
+// shows has dir, or a part of it, as its root, or is an overlay with a layer under
+// dir's name. A plugin calls it before it destroys a directory.
 func CheckUnmounted(ctx context.Context, dir *os.File) error {
 	global, err := describeDirectory(dir, "")
 	if err != nil {
 		return err
 	}
-	others, err := otherMounts(ctx, global)
+	s := newSearch(volume.HoldersRequest{Global: global})
+	s.layersIn = dir.Name()
+	others, err := s.mounters(ctx)
 	if len(others) > 0 {
 		return volume.Errorf(volume.ErrInUse, "process %d (%s) has %s mounted at %q: unmount it there, or stop that process", others[0].PID, others[0].Command, dir.Name(), others[0].Path)
 	}

@@ -38,6 +38,8 @@ type search struct {
 	// mounts has the ids of the volume's mounts, once mounters has run.
 	mounts  map[uint64]bool
 	writers bool
+	// layersIn, if set, also counts the overlays that have a layer in that directory.
+	layersIn string
 }
 
 func newSearch(req volume.HoldersRequest) search {
@@ -156,7 +158,7 @@ func (s search) mounters(ctx context.Context) ([]volume.Holder, error) {
 		defer table.Close()
 		seen[namespace] = true
 		mounts, _ := mountinfo.GetMountsFromReader(table, func(m *mountinfo.Info) (skip, stop bool) {
-			return !isMountOf(m, s.global), false
+			return !isMountOf(m, s.global) && !hasLayerIn(m, s.layersIn), false
 		})
 		var holders []volume.Holder
 		for _, m := range mounts {
@@ -166,5 +168,19 @@ func (s search) mounters(ctx context.Context) ([]volume.Holder, error) {
 			}
 		}
 		return holders
+	})
+}
+
+// hasLayerIn goes by the paths that an overlay was mounted with, as the kernel tells no more.
+func hasLayerIn(m *mountinfo.Info, dir string) bool {
+	if m.FSType != "overlay" || dir == "" {
+		return false
+	}
+	return slices.ContainsFunc(strings.FieldsFunc(m.VFSOptions, func(c rune) bool { return c == ',' || c == ':' }), func(layer string) bool {
+		if _, path, named := strings.Cut(layer, "="); named && !filepath.IsAbs(layer) {
+			layer = path
+		}
+		layer, err := strconv.Unquote(`"` + layer + `"`) // the table has octal escapes
+		return err == nil && isWithin(layer, dir)
 	})
 }

@@ -56,7 +56,8 @@ type ProvisionRequest struct {
 // Deleter destroys backend volumes.
 type Deleter interface {
 	// Delete destroys the volume; one that is already gone is a success. It
-	// refuses with [ErrInUse] or [ErrConflict] a volume that a node has connected.
+	// refuses with [ErrInUse] or [ErrConflict] a volume that a node has connected,
+	// or a local one that is mounted.
 	// [ErrInUse], [ErrConflict] and [ErrInvalid] say that it is intact.
 	//
 	// Volume.Handle is empty after a Provision that gave no result. Delete then

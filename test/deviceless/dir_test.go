@@ -255,3 +255,17 @@ func TestADirImportedWithNoSizeIsRolledBack(t *testing.T) {
 		n.unmount(name)
 	}
 }
+
+func TestDirDeleteSparesALayerOfAnOverlay(t *testing.T) {
+	store, other := testenv.Dir(t), testenv.Dir(t)
+	ok(t, unix.Mount("tmpfs", store, "tmpfs", 0, "")) // a container's own overlay cannot hold another's changes
+	n := dirNode(t, store+"/with space")
+	v := n.create("data")
+	shell(t, `mkdir "$1/upper" "$1/work" $2/point $2/lower`, v.Handle, other)
+	for _, layers := range []string{"lowerdir=%[2]s/lower:%[1]s", "lowerdir=%[2]s/lower,upperdir=%[1]s/upper,workdir=%[1]s/work"} {
+		ok(t, unix.Mount("overlay", other+"/point", "overlay", 0, fmt.Sprintf(layers, v.Handle, other)))
+		fails(t, n.tryDelete("data"), volume.ErrInUse, other+"/point")
+		ok(t, unix.Unmount(other+"/point", 0))
+	}
+	ok(t, n.tryDelete("data"))
+}

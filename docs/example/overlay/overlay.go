@@ -3,6 +3,7 @@
 package overlay
 
 import (
+	"cmp"
 	"context"
 	"os"
 	"path/filepath"
@@ -47,12 +48,19 @@ func (p *Plugin) Provision(_ context.Context, req volume.ProvisionRequest) (volu
 	return volume.Volume{Handle: req.Tags.Token, Size: req.Size}, nil
 }
 
-// Delete implements [volume.Deleter].
-func (p *Plugin) Delete(_ context.Context, req volume.DeleteRequest) error {
-	if req.Volume.Handle == "" {
-		req.Volume.Handle = req.Volume.Tags.Token
+// Delete implements [volume.Deleter]. It refuses a volume that an overlay still uses.
+func (p *Plugin) Delete(ctx context.Context, req volume.DeleteRequest) error {
+	dir, err := os.Open(p.path(cmp.Or(req.Volume.Handle, req.Volume.Tags.Token)))
+	if os.IsNotExist(err) {
+		return nil
+	} else if err != nil {
+		return disk.Classify(err)
 	}
-	return os.RemoveAll(p.path(req.Volume.Handle))
+	defer dir.Close()
+	if err := disk.CheckUnmounted(ctx, dir); err != nil {
+		return err
+	}
+	return os.RemoveAll(dir.Name())
 }
 
 // MountDevice implements [volume.DeviceMounter].

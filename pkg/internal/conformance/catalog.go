@@ -153,8 +153,8 @@ func testTwoVolumes(s *suite) {
 func testDelete(s *suite) {
 	u := s.mounted()
 	v := u.vol
-	if u.ownsDevice() {
-		deleteRefuses.refuses("Delete of a connected volume", s.deleteVolume(v.Volume), volume.ErrInUse, volume.ErrConflict)
+	if u.ownsDevice() || u.info.Local && !u.info.Ephemeral {
+		deleteRefuses.refuses("Delete of a volume in use", s.deleteVolume(v.Volume), volume.ErrInUse, volume.ErrConflict)
 		deleteSpares.explains("after a refused Delete", func() { u.to(created); u.holds(deleteSpares) })
 	}
 	u.to(created)

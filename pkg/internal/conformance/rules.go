@@ -34,7 +34,7 @@ const (
 	refusalIsClean rule = `Provisioner.Provision: An error of class ErrInvalid, ErrUnsupported, ErrNotFound or ErrNoSpace from a plugin that cannot delete by token says that no volume has the token, unless it comes with a volume.`
 	noWait         rule = `ProvisionRequest.NoWait: NoWait lets Provision return ErrInProgress in place of waiting for a long copy, once later writes to the source can no longer reach that copy.`
 	deletes        rule = `Deleter.Delete: Delete destroys the volume; one that is already gone is a success.`
-	deleteRefuses  rule = `Deleter.Delete: It refuses with ErrInUse or ErrConflict a volume that a node has connected.`
+	deleteRefuses  rule = `Deleter.Delete: It refuses with ErrInUse or ErrConflict a volume that a node has connected, or a local one that is mounted.`
 	deleteSpares   rule = `Deleter.Delete: ErrInUse, ErrConflict and ErrInvalid say that it is intact.`
 	deletesByToken rule = `Deleter.Delete: Delete then removes whatever has Volume.Tags.Token, however incomplete.`
 	cannotSearch   rule = `Deleter.Delete: A plugin that cannot search by token returns ErrUnsupported, and the manager replays Provision to learn the handle.`
