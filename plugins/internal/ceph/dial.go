@@ -32,6 +32,8 @@ func DialForIO(login Login, timeout time.Duration) (*Client, error) {
 		// The page cache is above. With a second one, writes succeed that cannot be stored.
 		Option{"rbd_cache", "false"},
 		Option{"rbd_persistent_cache_mode", "disabled"},
+		// The thread that starts a request sends it too, which saves a hand-over.
+		Option{"rbd_non_blocking_aio", "false"},
 		Option{"rados_osd_op_timeout", "0"})
 }
 

@@ -35,10 +35,7 @@ func (n *native) Flatten(ctx context.Context, image Image) error {
 			result = C.rbd_flatten_with_progress(opened, C.librbd_progress_fn_t(C.berthFlattenProgress), unsafe.Pointer(&handle))
 			C.rbd_close(opened)
 		}
-		if result < 0 {
-			return syscall.Errno(-result)
-		}
-		return nil
+		return errnoOf(result)
 	})
 	if err != nil && ctx.Err() != nil {
 		return context.Cause(ctx)

@@ -1,9 +1,6 @@
 package ceph
 
-import (
-	"context"
-	"io"
-)
+import "context"
 
 // library is one connection of librados and librbd. It is an interface so that
 // only its implementation needs cgo. Errors from Ceph match a [syscall.Errno],
@@ -34,7 +31,7 @@ type library interface {
 	// CreateSnapshot and RemoveSnapshot succeed if there is nothing to do.
 	CreateSnapshot(image Image, name string) error
 	RemoveSnapshot(image Image, name string) error
-	Open(image Image, readOnly bool) (Disk, error)
+	Open(image ImageInfo, readOnly bool) (Disk, error)
 
 	// Watchers are the clients that have the image open for writing.
 	Watchers(ImageInfo) ([]Peer, error)
@@ -72,11 +69,15 @@ type Peer struct {
 
 // Disk is an open image. It is safe for concurrent use.
 type Disk interface {
-	io.ReaderAt
-	io.WriterAt
-	io.Closer
+	// StartRead and StartWrite do not wait for Ceph. They call done once, as a rule
+	// on a thread of librbd, so done must not wait for Ceph either. Until then the
+	// buffer is theirs. A read is short only at the image's end.
+	StartRead(buffer []byte, offset int64, done func(n int, err error))
+	StartWrite(data []byte, offset int64, done func(error))
 	// Zero makes a range of whole sectors read as zeros, and frees what it can of it.
 	Zero(offset, length int64) error
 	Flush() error
 	Size() (int64, error)
+	// Close waits for the reads and writes that have started.
+	Close() error
 }

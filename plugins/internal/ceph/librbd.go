@@ -25,9 +25,13 @@ func openImage(ioctx *rados.IOContext, image Image, readOnly bool) (*rbd.Image, 
 	}
 	opened, err := open(ioctx, key, rbd.NoSnapshot)
 	if errors.Is(withErrno(err), syscall.ENOENT) {
-		return nil, volume.Errorf(volume.ErrNotFound, "there is no image %s: to see those that exist, %v", image, volume.Remedy{Action: volume.DoDiscover})
+		return nil, missingImage(image)
 	}
 	return opened, err
+}
+
+func missingImage(image Image) error {
+	return volume.Errorf(volume.ErrNotFound, "there is no image %s: to see those that exist, %v", image, volume.Remedy{Action: volume.DoDiscover})
 }
 
 func (n *native) with(image Image, readOnly bool, do func(*rbd.Image) error) error {
@@ -214,36 +218,4 @@ func (n *native) Watchers(image ImageInfo) (peers []Peer, err error) {
 		return err
 	})
 	return peers, err
-}
-
-func (n *native) Open(image Image, readOnly bool) (Disk, error) {
-	ioctx, err := n.enter(image.Place)
-	if err != nil {
-		return nil, err
-	}
-	opened, err := openImage(ioctx, image, readOnly)
-	if err != nil {
-		return nil, explain(withErrno(err), n.user, image.Place)
-	}
-	return nativeDisk{opened}, nil
-}
-
-type nativeDisk struct{ *rbd.Image }
-
-// Zero has librbd write zeros, which it does by freeing the range. A discard
-// would not do: the image's or the pool's options can make it skip small parts.
-func (d nativeDisk) Zero(offset, length int64) error {
-	sector := make([]byte, 512)
-	const most = 1 << 30 // librbd returns the count as an int
-	for end := offset + length; offset < end; offset += most {
-		if _, err := d.WriteSame(uint64(offset), uint64(min(most, end-offset)), sector, rados.OpFlagNone); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (d nativeDisk) Size() (int64, error) {
-	size, err := d.GetSize()
-	return int64(size), err
 }

@@ -2,8 +2,6 @@ package cephdev
 
 import (
 	"context"
-	"errors"
-	"io"
 	"log"
 	"sync"
 	"sync/atomic"
@@ -39,7 +37,7 @@ type imageFile struct {
 	readOnly bool
 	open     func() (ceph.Disk, error)
 
-	// swap is held for reading while disk is used.
+	// swap is held for reading during each call of disk.
 	swap sync.RWMutex
 	disk ceph.Disk
 	// size is kept here so that losetup gets an answer during an outage.
@@ -50,8 +48,6 @@ type imageFile struct {
 var _ interface {
 	fs.NodeOpener
 	fs.NodeGetattrer
-	fs.NodeReader
-	fs.NodeWriter
 	fs.NodeFsyncer
 	fs.NodeAllocater
 } = (*imageFile)(nil)
@@ -76,19 +72,27 @@ func (f *imageFile) close() { f.replace(nil) }
 
 func (f *imageFile) replace(disk ceph.Disk) {
 	f.swap.Lock()
-	defer f.swap.Unlock()
-	if f.disk != nil {
-		_ = f.disk.Close() // every write is stored before it is answered
-	}
+	old := f.disk
 	f.disk = disk
+	f.swap.Unlock()
+	if old != nil {
+		_ = old.Close() // every write is stored before it is answered
+	}
 }
 
-// do logs only the first failure, as a fenced client fails without end.
+// do runs a request that waits for Ceph.
 func (f *imageFile) do(what string, request func(ceph.Disk) error) syscall.Errno {
 	f.swap.RLock()
 	defer f.swap.RUnlock()
-	err := request(f.disk)
-	if err == nil || errors.Is(err, io.EOF) {
+	if f.disk == nil {
+		return syscall.EIO // the filesystem is gone
+	}
+	return f.outcome(what, request(f.disk))
+}
+
+// outcome logs only the first failure, as a fenced client fails without end.
+func (f *imageFile) outcome(what string, err error) syscall.Errno {
+	if err == nil {
 		return 0
 	}
 	if !f.failed.Swap(true) {
@@ -106,22 +110,16 @@ func (f *imageFile) Getattr(_ context.Context, _ fs.FileHandle, out *fuse.AttrOu
 	return 0
 }
 
-func (f *imageFile) Read(_ context.Context, _ fs.FileHandle, buffer []byte, offset int64) (fuse.ReadResult, syscall.Errno) {
-	var n int
-	errno := f.do("read", func(disk ceph.Disk) (err error) {
-		n, err = disk.ReadAt(buffer, offset)
-		return err
-	})
-	return fuse.ReadResultData(buffer[:n]), errno
+func (f *imageFile) startRead(buffer []byte, offset int64, done func(int, syscall.Errno)) {
+	f.swap.RLock()
+	defer f.swap.RUnlock()
+	f.disk.StartRead(buffer, offset, func(n int, err error) { done(n, f.outcome("read", err)) })
 }
 
-func (f *imageFile) Write(_ context.Context, _ fs.FileHandle, data []byte, offset int64) (uint32, syscall.Errno) {
-	var n int
-	errno := f.do("write", func(disk ceph.Disk) (err error) {
-		n, err = disk.WriteAt(data, offset)
-		return err
-	})
-	return uint32(n), errno
+func (f *imageFile) startWrite(data []byte, offset int64, done func(syscall.Errno)) {
+	f.swap.RLock()
+	defer f.swap.RUnlock()
+	f.disk.StartWrite(data, offset, func(err error) { done(f.outcome("write", err)) })
 }
 
 func (f *imageFile) Fsync(context.Context, fs.FileHandle, uint32) syscall.Errno {

@@ -7,10 +7,7 @@ import (
 	"os"
 	"os/signal"
 	"strconv"
-	"time"
 
-	"github.com/hanwen/go-fuse/v2/fs"
-	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 	"k8s.io/utils/clock"
 
@@ -68,48 +65,29 @@ func serve(orders *json.Decoder, reports *json.Encoder) error {
 		return fmt.Errorf("waiting for the image's lock: %w", err)
 	}
 
-	file := &imageFile{readOnly: o.ReadOnly, open: func() (ceph.Disk, error) { return client.Open(o.Image.Image, o.ReadOnly) }}
+	file := &imageFile{readOnly: o.ReadOnly, open: func() (ceph.Disk, error) { return client.Open(o.Image, o.ReadOnly) }}
 	defer file.close()
 	if err := file.refresh(); err != nil {
 		return err
 	}
 	refreshes := make(chan os.Signal, 1)
 	signal.Notify(refreshes, refreshSignal)
-	server, err := newServer(&directory{name: fileName(o.order, client.Address()), file: file})
-	if err != nil {
-		return err
-	}
+	requests := newDispatcher(&directory{name: fileName(o.order, client.Address()), file: file})
 	idle.Stop()
-	ended := make(chan struct{})
+	ended := make(chan error, 1)
 	go func() {
-		server.Serve()
+		ended <- requests.run()
 		idle.Reset(o.Timeout)
-		close(ended)
 	}()
 	_ = reports.Encode(serverReport{}) // if the starter is gone, so is the filesystem
 	for {
 		select {
-		case <-ended:
-			return nil
+		case err := <-ended:
+			return err
 		case <-refreshes:
 			if err := file.refresh(); err != nil {
 				log.Print("reading the image's size: ", err)
 			}
 		}
 	}
-}
-
-func newServer(root fs.InodeEmbedder) (*fuse.Server, error) {
-	options := &fs.Options{
-		AttrTimeout: new(time.Duration(0)),
-		MountOptions: fuse.MountOptions{
-			MaxWrite:      1 << 20,
-			MaxBackground: 64,
-			DisableSplice: true,
-			DisableXAttrs: true,
-			// Lets the loop device keep many requests in flight.
-			ExtraCapabilities: fuse.CAP_ASYNC_DIO,
-		},
-	}
-	return fuse.NewServer(fs.NewNodeFS(root, options), fmt.Sprintf("/dev/fd/%d", connectionFD), &options.MountOptions)
 }
