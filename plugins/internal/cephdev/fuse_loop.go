@@ -48,12 +48,17 @@ func readServed(path string) (record served, err error) {
 	return served{}, err
 }
 
+// write replaces the record in one step. It does not sync, as the record is of
+// no use after a power loss.
 func (s served) write(path string) error {
 	text, err := json.Marshal(s)
 	if err != nil {
 		return err
 	}
-	return durable.WriteFile(path, text)
+	if err := os.WriteFile(path+durable.Draft, text, 0o600); err != nil {
+		return err
+	}
+	return os.Rename(path+durable.Draft, path)
 }
 
 func (s served) attached() bool {
@@ -79,9 +84,11 @@ func (s *served) attach(ctx context.Context, mount *os.File, readOnly bool) erro
 		return err
 	}
 	s.Device = device.Path
-	// The number's last user may have turned discards off.
+	// The number's last user may have turned discards off. Writing the limit
+	// freezes the queue, which takes tens of milliseconds.
 	queue := filepath.Join("/sys/block", filepath.Base(s.Device), "queue")
-	if most, err := readAttribute(queue, "discard_max_hw_bytes"); err == nil {
+	now, _ := readAttribute(queue, "discard_max_bytes")
+	if most, err := readAttribute(queue, "discard_max_hw_bytes"); err == nil && most != now {
 		_ = writeAttribute(filepath.Join(queue, "discard_max_bytes"), most) // sysfs may be read-only
 	}
 	return nil
