@@ -72,17 +72,20 @@ const (
 
 // Connect implements [volume.Connector]. It does not use req.Volume.
 func (c *Connector) Connect(ctx context.Context, t Target, req volume.ConnectRequest) (volume.Device, error) {
-	var login ceph.Login
+	o := order{Key: c.key(t), ReadOnly: req.ReadOnly}
 	remember := func(ctx context.Context) (_ ceph.Login, err error) {
-		login, err = t.Login(ctx)
-		return login, err
+		if o.Login, err = t.Login(ctx); err == nil {
+			o.standby = c.anticipate(ctx, o.Key, o.Login)
+		}
+		return o.Login, err
 	}
 	return ceph.Get(ctx, c.caller, ceph.Call{Login: remember, Changes: t.Image}, func(ctx context.Context, client *ceph.Client) (volume.Device, error) {
 		s, err := c.visit(client, t)
 		if err != nil {
 			return volume.Device{}, volume.NoEffect(err)
 		}
-		device, err := c.connect(ctx, s, order{Key: c.key(t), Login: login, Image: s.image, ReadOnly: req.ReadOnly}, req)
+		o.Image = s.image
+		device, err := c.connect(ctx, s, o, req)
 		if !s.changed {
 			err = volume.NoEffect(err)
 		}

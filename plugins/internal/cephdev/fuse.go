@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 
 	"golang.org/x/sys/unix"
@@ -64,42 +63,44 @@ func (f fuseMapper) find(key string) (mapping, error) {
 }
 
 func (f fuseMapper) attach(ctx context.Context, client *ceph.Client, o order, announce func(string) error) (mapping, error) {
-	wanted, err := readMapOptions(client.Option)
-	if err != nil {
+	// The server reads them too, but cannot give its refusal a class.
+	if _, err := readMapOptions(client.Option); err != nil {
 		return mapping{}, err
 	}
-	o.Login.Options = slices.Concat(o.Login.Options, wanted.forLibrados())
 	// A server without a device is on its way out, and has the lock until then.
 	if err := f.detach(ctx, o.Key); err != nil {
 		return mapping{}, err
 	}
-	connection, mount, err := newFilesystem()
-	if err != nil {
-		return mapping{}, err
-	}
-	defer mount.Close()
-	record := served{}
-	err = f.caller.Step("StartServer", func() error {
-		return f.server(o.Key).start(ctx, connection, serverOrder{o, f.caller.RequestTimeout()}, func(address string) error {
-			record = served{File: fileName(o, address), Client: address}
+	child, record := o.standby, served{}
+	err := f.caller.Step("StartServer", func() (err error) {
+		if child == nil {
+			if child, err = f.spawn(ctx, o.Login); err != nil {
+				return err
+			}
+		}
+		return child.assign(ctx, serverOrder{o.Key, o.Image, o.ReadOnly, f.server(o.Key).log}, func(address string) error {
+			record = served{File: fileName(o.Key, o.Image, address), Client: address}
 			return announce(address)
 		})
 	})
+	if child != nil {
+		defer child.leave()
+	}
 	if err != nil {
 		return mapping{}, err
 	}
 	if err := record.write(f.recordPath(o.Key)); err != nil {
 		return mapping{}, err
 	}
-	if err = f.caller.Step("AttachLoop", func() error { return record.attach(ctx, mount, o.ReadOnly) }); err == nil {
+	if err = f.caller.Step("AttachLoop", func() error { return record.attach(ctx, child.mount, o.ReadOnly) }); err == nil {
 		err = record.write(f.recordPath(o.Key))
 	}
 	return mapping{mapper: FUSE, path: record.Device, client: record.Client, readOnly: o.ReadOnly, alive: true}, err
 }
 
 // fileName is what losetup shows. No two servers have the same.
-func fileName(o order, address string) string {
-	return fmt.Sprintf("%.100s.%s.rbd", o.Image.Name, ceph.FileName(o.Key+address))
+func fileName(key string, image ceph.ImageInfo, address string) string {
+	return fmt.Sprintf("%.100s.%s.rbd", image.Name, ceph.FileName(key+address))
 }
 
 func (f fuseMapper) detach(ctx context.Context, key string) error {

@@ -2,16 +2,9 @@ package cephdev
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
-	"io"
 	"io/fs"
 	"os"
-	"os/exec"
-	"path/filepath"
-	"runtime"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -24,97 +17,7 @@ import (
 // log, which tells whether it lives and what its process id is.
 type server struct{ log string }
 
-// The start of a server is a dialogue on its standard input and output, which
-// keeps the key off command lines and disks. It gets a serverOrder and reports
-// its address; gets leave to go on; opens the image and reports again.
-type (
-	serverOrder struct {
-		order
-		Timeout time.Duration
-	}
-	serverReport struct{ Address, Error string }
-)
-
-const (
-	connectionFD  = 3
-	refreshSignal = unix.SIGUSR1
-)
-
-// start returns once a new server answers on connection, which it closes.
-func (s server) start(ctx context.Context, connection *os.File, o serverOrder, announce func(string) error) error {
-	cmd, input, output, err := s.spawn(connection)
-	if err != nil {
-		return fmt.Errorf("starting the image's server: %w", err)
-	}
-	defer func() {
-		_ = input.Close()
-		go func() { _ = cmd.Wait() }()
-	}()
-	ctx, cancel := context.WithTimeoutCause(ctx, 3*o.Timeout,
-		volume.Errorf(volume.ErrUnavailable, "the server for %s got no answer from Ceph: see 'ceph health detail'", o.Image.Image))
-	defer cancel()
-	defer context.AfterFunc(ctx, func() { _ = cmd.Process.Kill() })()
-
-	orders, reports := json.NewEncoder(input), json.NewDecoder(output)
-	var report serverReport
-	exchange := func(message any) error {
-		err := errors.Join(orders.Encode(message), reports.Decode(&report))
-		switch {
-		case ctx.Err() != nil:
-			return context.Cause(ctx)
-		case err != nil:
-			printed, _ := os.ReadFile(s.log)
-			return fmt.Errorf("the server for %s ended as it started, printing %.300q", o.Image.Image, printed)
-		case report.Error != "":
-			return volume.Errorf(volume.ErrUnavailable, "serving %s: %s", o.Image.Image, report.Error)
-		}
-		return nil
-	}
-	if err := exchange(o); err != nil {
-		return err
-	}
-	if err := announce(report.Address); err != nil {
-		return err
-	}
-	return exchange(true)
-}
-
-// spawn uses os/exec, as k8s.io/utils/exec can neither pass a descriptor nor start a session.
-func (s server) spawn(connection *os.File) (cmd *exec.Cmd, input io.WriteCloser, output io.Reader, err error) {
-	defer connection.Close() // so that I/O fails, and does not hang, once the server is dead
-	if err := os.MkdirAll(filepath.Dir(s.log), 0o700); err != nil {
-		return nil, nil, nil, err
-	}
-	log, err := os.OpenFile(s.log, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
-	if err != nil {
-		return nil, nil, nil, err
-	}
-	defer log.Close()
-	cmd = &exec.Cmd{
-		Path:        "/proc/self/exe", // also after an upgrade has replaced the file
-		Args:        []string{serverName},
-		Env:         []string{"LD_LIBRARY_PATH=" + os.Getenv("LD_LIBRARY_PATH")},
-		Dir:         "/",
-		Stderr:      log,
-		ExtraFiles:  []*os.File{connection},
-		SysProcAttr: &syscall.SysProcAttr{Setsid: true},
-	}
-	if input, err = cmd.StdinPipe(); err == nil {
-		output, err = cmd.StdoutPipe()
-	}
-	if err != nil {
-		return nil, nil, nil, err
-	}
-	// A flusher's allocations do not wait for the writes that it is to serve.
-	// Every thread of the child inherits that from the one that forks. It takes
-	// CAP_SYS_RESOURCE, and the server works without it.
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	if unix.Prctl(unix.PR_SET_IO_FLUSHER, 1, 0, 0, 0) == nil {
-		defer func() { _ = unix.Prctl(unix.PR_SET_IO_FLUSHER, 0, 0, 0, 0) }()
-	}
-	return cmd, input, output, cmd.Start()
-}
+const refreshSignal = unix.SIGUSR1
 
 // pid is 0 for a server in a process namespace that this one cannot see.
 func (s server) pid() (pid int, running bool, err error) {

@@ -2,10 +2,12 @@ package cephdev
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"log"
 	"os"
 	"os/signal"
+	"slices"
 	"strconv"
 
 	"golang.org/x/sys/unix"
@@ -44,20 +46,24 @@ func closeInherited() {
 }
 
 func serve(orders *json.Decoder, reports *json.Encoder) error {
-	var o serverOrder
-	if err := orders.Decode(&o); err != nil {
-		return fmt.Errorf("reading the order: %w", err)
-	}
-	if err := unix.FcntlFlock(uintptr(unix.Stderr), unix.F_SETLKW, &unix.Flock_t{Type: unix.F_WRLCK}); err != nil {
-		return fmt.Errorf("locking the log: %w", err)
+	var login serverLogin
+	if err := orders.Decode(&login); err != nil {
+		return fmt.Errorf("reading the login: %w", err)
 	}
 	// While it has no device, Ceph must not keep it waiting: nobody may be left to end it.
-	idle := clock.RealClock{}.AfterFunc(6*o.Timeout, func() { log.Fatal("no answer from Ceph") })
-	client, err := ceph.DialForIO(o.Login, o.Timeout)
+	idle := clock.RealClock{}.AfterFunc(6*login.Timeout, func() { log.Fatal("no answer from Ceph") })
+	client, err := login.dial()
 	if err != nil {
 		return err
 	}
 	defer client.Close()
+	var o serverOrder
+	if err := orders.Decode(&o); err != nil {
+		return fmt.Errorf("reading the order: %w", err)
+	}
+	if err := takeLog(o.Log); err != nil {
+		return fmt.Errorf("locking the log: %w", err)
+	}
 	if err := reports.Encode(serverReport{Address: client.Address()}); err != nil {
 		return err
 	}
@@ -72,12 +78,12 @@ func serve(orders *json.Decoder, reports *json.Encoder) error {
 	}
 	refreshes := make(chan os.Signal, 1)
 	signal.Notify(refreshes, refreshSignal)
-	requests := newDispatcher(&directory{name: fileName(o.order, client.Address()), file: file})
+	requests := newDispatcher(&directory{name: fileName(o.Key, o.Image, client.Address()), file: file})
 	idle.Stop()
 	ended := make(chan error, 1)
 	go func() {
 		ended <- requests.run()
-		idle.Reset(o.Timeout)
+		idle.Reset(login.Timeout)
 	}()
 	_ = reports.Encode(serverReport{}) // if the starter is gone, so is the filesystem
 	for {
@@ -90,4 +96,36 @@ func serve(orders *json.Decoder, reports *json.Encoder) error {
 			}
 		}
 	}
+}
+
+// dial connects a second time if the map options, which only the monitors may
+// know, ask for another kind of connection.
+func (l serverLogin) dial() (*ceph.Client, error) {
+	client, err := ceph.DialForIO(l.Login, l.Timeout)
+	if err != nil {
+		return nil, err
+	}
+	wanted, err := readMapOptions(client.Option)
+	if err == nil && len(wanted.forLibrados()) == 0 {
+		return client, nil
+	}
+	client.Close()
+	if err != nil {
+		return nil, err
+	}
+	l.Login.Options = slices.Concat(l.Login.Options, wanted.forLibrados())
+	return ceph.DialForIO(l.Login, l.Timeout)
+}
+
+// takeLog makes the file the process's standard error, and locks it for good.
+func takeLog(path string) error {
+	log, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
+	if err != nil {
+		return err
+	}
+	// Closing any descriptor of the file would end the lock, so that comes first.
+	if err := errors.Join(unix.Dup3(int(log.Fd()), unix.Stderr, 0), log.Close()); err != nil {
+		return err
+	}
+	return unix.FcntlFlock(uintptr(unix.Stderr), unix.F_SETLKW, &unix.Flock_t{Type: unix.F_WRLCK})
 }

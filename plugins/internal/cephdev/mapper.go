@@ -42,6 +42,8 @@ type order struct {
 	Login    ceph.Login
 	Image    ceph.ImageInfo
 	ReadOnly bool
+	// standby is a server that has signed in with Login, or nil.
+	standby *standby
 }
 
 // mapping is a device that a mapper made.
@@ -103,6 +105,19 @@ func (c *Connector) choose(ctx context.Context, image ceph.ImageInfo) (mapper, e
 		return nil, volume.Errorf(volume.ErrUnsupported, "%w; and %w", kernelErr, err)
 	}
 	return c.fuse, nil
+}
+
+// anticipate starts a server if the call will probably need one, so that its
+// start runs beside the call's own work. It returns nil otherwise.
+func (c *Connector) anticipate(ctx context.Context, key string, login ceph.Login) *standby {
+	if c.choice == Kernel || c.choice != FUSE && moduleLoaded() || c.fuse.check() != nil {
+		return nil
+	}
+	if existing, err := c.find(key); err != nil || existing.alive {
+		return nil
+	}
+	child, _ := c.fuse.spawn(ctx, login) // attach tries again, and reports
+	return child
 }
 
 // attach makes the device with the chosen mapper. Only the attempt shows whether

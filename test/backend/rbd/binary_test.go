@@ -8,12 +8,54 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
 
+	"github.com/berth-volumes/berth/pkg/volume"
+	"github.com/berth-volumes/berth/test/internal/berthcmd"
 	"github.com/berth-volumes/berth/test/internal/testenv"
 )
+
+// commandLine is a node on which the given berth serves images through FUSE.
+func (c *cluster) commandLine(program string) *berthcmd.Node {
+	n := berthcmd.NewWith(c.t, program, fmt.Sprintf(`
+secrets: {dir: $DIR/secrets}
+plugins:
+  ceph: {type: rbd, monitors: [%q], user: user, secret: ceph-user, mapper: fuse, timeout: 1m}
+`, c.Monitors[0]))
+	n.Write("secrets/ceph-user/key", c.UserKey)
+	c.t.Cleanup(func() { wantNoServer(c.t, n.Root) })
+	return n
+}
+
+func TestServerOfTheFirstRelease(t *testing.T) {
+	c := sharedCluster(t)
+	n := c.commandLine(testenv.BuildFirstRelease(t, "cmd/berth"))
+	n.Run("create", "db", "--plugin", "ceph", "--size", "16Mi", "--block")
+	device := n.Run("mount", "db", "--workload", "w")
+	must(t, writeSynced(device, "from the first release"))
+	started := servers(n.Root)
+
+	n.Program = testenv.Binary(t)
+	n.Run("recover")
+	n.Run("expand", "db", "--size", "20Mi")
+	if now := servers(n.Root); len(started) != 1 || !slices.Equal(now, started) {
+		t.Fatalf("the upgrade turned the servers %v into %v", started, now)
+	}
+	if got := deviceSize(t, volume.Device{Path: device}); got != 20*mib {
+		t.Fatalf("the device has %d bytes, want 20 MiB", got)
+	}
+	n.Run("unmount", "--workload", "w")
+	if left := servers(n.Root); len(left) > 0 {
+		t.Fatalf("left the servers %v", left)
+	}
+	c.wantFree(volume.Volume{Handle: n.Show("db").Handle})
+	wantText(t, n.Run("mount", "db", "--workload", "w"), "from the first release")
+	n.Run("unmount", "--workload", "w")
+	n.Run("delete", "db")
+}
 
 func TestCommandLine(t *testing.T) {
 	c := sharedCluster(t)

@@ -201,9 +201,25 @@ func servers(dir string) (pids []int) {
 	return pids
 }
 
+// standbys returns this suite's servers that have no image, and so no log yet.
+func standbys() (pids []int) {
+	own, _ := os.Readlink("/proc/self/ns/net")
+	processes, _ := filepath.Glob("/proc/[0-9]*")
+	for _, path := range processes {
+		if log, _ := os.Readlink(path + "/fd/2"); strings.HasPrefix(log, "pipe:") {
+			name, _ := os.ReadFile(path + "/cmdline")
+			if network, _ := os.Readlink(path + "/ns/net"); network == own && string(name) == "berth-rbd-server\x00" {
+				pid, _ := strconv.Atoi(filepath.Base(path))
+				pids = append(pids, pid)
+			}
+		}
+	}
+	return pids
+}
+
 func wantNoServer(t testing.TB, dir string) {
 	t.Helper()
-	testenv.Eventually(t, "no server is left", func() bool { return len(servers(dir)) == 0 })
+	testenv.Eventually(t, "no server is left", func() bool { return len(servers(dir))+len(standbys()) == 0 })
 }
 
 func killServers(t testing.TB, dir string) {

@@ -22,9 +22,7 @@ import (
 func BenchmarkThroughput(b *testing.B) {
 	const size, chunk = 128 * mib, 4 * mib
 	c := sharedCluster(b)
-	buffer, err := unix.Mmap(-1, 0, chunk, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE) // aligned
-	must(b, err)
-	defer func() { _ = unix.Munmap(buffer) }()
+	buffer := aligned(b, chunk)
 	_, _ = rand.Read(buffer)
 
 	mappers := []rbd.Mapper{rbd.MapperFUSE}
