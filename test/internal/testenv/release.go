@@ -4,15 +4,16 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 )
 
 // firstRelease is the commit that wrote stored format 1.
 const firstRelease = "6d3070211f03e458ace220e37178f83147483810"
 
-// BuildFirstRelease is [Build] with the source of the first release, from git history.
+// BuildFirstRelease is [Build] with the source of the first release, from git history, and any further build tags.
 // A package that the release lacks is taken from the checkout, and so linked with the old library.
-func BuildFirstRelease(t testing.TB, pkg string) string {
+func BuildFirstRelease(t testing.TB, pkg string, tags ...string) string {
 	t.Helper()
 	checkout, dir := Checkout(t), t.TempDir()
 	git := []string{"git", "-c", "safe.directory=" + checkout, "-C", checkout}
@@ -34,6 +35,6 @@ func BuildFirstRelease(t testing.TB, pkg string) string {
 		}
 	}
 	program := filepath.Join(dir, filepath.Base(pkg))
-	run("go", "build", "-buildvcs=false", "-tags="+buildTags(), "-o", program, "./"+pkg)
+	run("go", "build", "-buildvcs=false", "-tags="+strings.Join(append(tags, buildTags()), ","), "-o", program, "./"+pkg)
 	return program
 }
