@@ -16,8 +16,8 @@
 //
 // The first release of Berth can open a root or a cluster until that stores something
 // new to it: a volume's labels, policy or layer, a scratch volume, a claim's NoExec,
-// NoSuid or NoDev, or a snapshot's parameters. Rollback, Move, Provision from an image
-// and an Export that clones each make a scratch volume.
+// NoSuid, NoDev or MountOptions, or a snapshot's parameters. Rollback, Move, Provision
+// from an image and an Export that clones each make a scratch volume.
 package manager
 
 import (
