@@ -84,6 +84,7 @@ func BenchmarkCarry(b *testing.B) {
 				}))
 				check(b, errors.Join(os.Remove(target), os.Remove(file.Name()), file.Close()))
 			}
+			b.ReportMetric(median(plain)/1e6, "cp-ms")
 			b.ReportMetric(median(exports)/median(plain), "export/cp")
 			b.ReportMetric(median(moves)/median(plain), "move/cp")
 			b.ReportMetric(float64(heap)/(1<<20), "heap-MiB")

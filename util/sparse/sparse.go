@@ -51,7 +51,7 @@ func Extents(file *os.File) (extents []Extent, err error) {
 // Read returns an image of the given size that is zero outside the extents.
 func Read(from io.ReaderAt, size int64, extents []Extent) Image {
 	return func(yield func(Chunk, error) bool) {
-		buffer := make([]byte, MaxChunk) // which is large enough to start at a page, as direct I/O needs
+		buffer := newBuffer(MaxChunk)
 		for _, extent := range extents {
 			for at, end := extent.Offset, min(extent.Offset+extent.Length, size); at < end; at += MaxChunk {
 				data := buffer[:min(MaxChunk, end-at)]

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"hash/crc32"
 	"io"
-	"io/fs"
 	"os"
 	"slices"
 
@@ -21,7 +20,8 @@ func Write(to *os.File, image Image) (int64, error) {
 	if err != nil {
 		return 0, err
 	}
-	w := newWriter(to, info.Mode().Type() == fs.ModeDevice)
+	buffer := newBuffer(depth * MaxChunk)
+	w := newWriter(to, buffer)
 	defer w.endDirect()
 	var written []Extent
 	table := crc32.MakeTable(crc32.Castagnoli)
@@ -43,7 +43,6 @@ func Write(to *os.File, image Image) (int64, error) {
 	} else if err := cmp.Or(to.Sync(), unix.Fadvise(int(to.Fd()), 0, 0, unix.FADV_DONTNEED)); err != nil {
 		return 0, err
 	}
-	buffer := make([]byte, depth*MaxChunk)
 	for _, extent := range written {
 		if _, err := io.CopyBuffer(found, io.NewSectionReader(to, extent.Offset, extent.Length), buffer); err != nil {
 			return 0, err
@@ -58,8 +57,8 @@ func Write(to *os.File, image Image) (int64, error) {
 // depth is the most chunks that the disk is given at once.
 const depth = 4
 
-// writer keeps the disk at work while the next chunk is read. It bypasses a block
-// device's page cache, which costs as much as the disk, until a chunk is not in whole blocks.
+// writer keeps the disk at work while the next chunk is read. It bypasses the
+// page cache, which costs as much as the disk, until a chunk is not in whole blocks.
 type writer struct {
 	to *os.File
 	// block is what a direct write must be a multiple of, or 0 if writes are buffered.
@@ -71,24 +70,23 @@ type writer struct {
 	failed  context.Context
 }
 
-func newWriter(to *os.File, device bool) *writer {
-	w := &writer{to: to, free: make(chan []byte, depth)}
+// newWriter turns on direct I/O, through the given memory, if the kernel says what that takes.
+func newWriter(to *os.File, memory []byte) *writer {
+	w := &writer{to: to, free: make(chan []byte, len(memory)/MaxChunk)}
 	w.pending, w.failed = errgroup.WithContext(context.Background())
-	if !device {
+	for buffer := range slices.Chunk(memory, MaxChunk) {
+		w.free <- buffer
+	}
+	var stat unix.Statx_t
+	err := unix.Statx(int(to.Fd()), "", unix.AT_EMPTY_PATH, unix.STATX_DIOALIGN, &stat)
+	if err != nil || stat.Dio_offset_align == 0 {
 		return w
 	}
-	sector, err := unix.IoctlGetUint32(int(to.Fd()), unix.BLKSSZGET)
-	if err == nil {
-		w.flags, err = unix.FcntlInt(to.Fd(), unix.F_GETFL, 0)
-	}
-	if err == nil {
+	if w.flags, err = unix.FcntlInt(to.Fd(), unix.F_GETFL, 0); err == nil {
 		_, err = unix.FcntlInt(to.Fd(), unix.F_SETFL, w.flags|unix.O_DIRECT)
 	}
 	if err == nil {
-		w.block = int64(sector)
-		for range depth {
-			w.free <- make([]byte, MaxChunk)
-		}
+		w.block = int64(stat.Dio_offset_align)
 	}
 	return w
 }
