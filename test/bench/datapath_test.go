@@ -56,7 +56,7 @@ func BenchmarkLoopSync(b *testing.B) {
 			n, path := mountedVolume(b)
 			files := []string{filepath.Join(path, "file"), filepath.Join(n.Dir, "file")}
 			rates := make([][]float64, len(files))
-			args := []string{"--bs=4k", "--size=16m", "--fdatasync=1", "--number_ios=500"}
+			args := []string{"--bs=4k", "--size=16m", "--fdatasync=1", "--number_ios=1000"}
 			if mode == "append" {
 				args = append(args, "--rw=write", "--create_on_open=1")
 			} else {

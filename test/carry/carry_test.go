@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -190,4 +191,27 @@ func TestAnExportShowsItselfTurnsAMountAwayAndCanBeCancelled(t *testing.T) {
 	}
 	wantClass(t, err, context.Canceled, "")
 	loopnode.WantData(t, n.Mount("db", "w"), "db")
+}
+
+func TestAGroupIsFrozenOnlyOnceAllAreFlushed(t *testing.T) {
+	var mu sync.Mutex
+	var order []string
+	n := loopnode.New(t, func(n *loopnode.Node) {
+		n.Config.Observe = func(event volume.Event) {
+			mu.Lock()
+			defer mu.Unlock()
+			if event.Kind == volume.EventPlugin && (event.Name == "Flush" && event.Done || event.Name == "Freeze" && !event.Done) {
+				order = append(order, event.Name)
+			}
+		}
+	})
+	names := []string{n.Create("idle").Name}
+	for _, name := range []string{"a", "b", "c"} {
+		names = append(names, n.Create(name).Name)
+		loopnode.Write(t, n.Mount(name, "w"), name)
+	}
+	check(t, failure(n.CreateSnapshots(n.Ctx, manager.CreateSnapshotsRequest{Volumes: names, Name: "s"})))
+	if got := strings.Join(order, " "); got != "Flush Flush Flush Freeze Freeze Freeze" {
+		t.Errorf("the calls were %s", got)
+	}
 }

@@ -1,6 +1,7 @@
 package disk
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"strings"
@@ -81,6 +82,18 @@ func TestDirectIOKeepsSectorsAndContents(t *testing.T) {
 			ok(t, v.ExpandNode(t.Context(), volume.ExpandNodeRequest{Volume: v.Volume, Device: v.device}))
 			writeAt(t, v.device.Path, size, "grown")
 			equal(t, "past the old end", read(t, v.Handle)[size:][:6], "grown\x00")
+			ok(t, v.disconnect())
+
+			// A reflink may have raised the alignment that the image needs.
+			ok(t, v.connect(false))
+			equal(t, "sector size after a snapshot", v.sysfs("queue/logical_block_size"), "512")
+			sector := open(t, v.device.Path, os.O_RDWR|unix.O_DIRECT)
+			buffer := make([]byte, mib)[:512] // large enough to start at a page
+			_, err = sector.ReadAt(buffer, size)
+			ok(t, err)
+			_, err = sector.WriteAt(buffer, 512)
+			ok(t, errors.Join(err, sector.Sync(), sector.Close()))
+			equal(t, "a single sector", read(t, v.Handle)[511:][:7], "\x00grown\x00")
 			ok(t, v.disconnect())
 		})
 	}
