@@ -8,14 +8,13 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
-	"sync"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/berth-volumes/berth/pkg/volume"
 	"github.com/berth-volumes/berth/plugins/internal/hostfs"
+	"github.com/berth-volumes/berth/plugins/internal/token"
 	"github.com/berth-volumes/berth/util/durable"
 )
 
@@ -32,8 +31,6 @@ const (
 
 func (p *Plugin) volumes() store   { return store(p.config.Dir) }
 func (p *Plugin) snapshots() store { return store(filepath.Join(p.config.Dir, "snapshots")) }
-
-var tokenPattern = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[A-Za-z0-9_-]{1,64}$`) })
 
 // create is [store.create] on the disk that the images belong on.
 func (p *Plugin) create(in store, tags volume.Tags, fill func(*os.File) error) (string, error) {
@@ -53,8 +50,8 @@ func (p *Plugin) create(in store, tags volume.Tags, fill func(*os.File) error) (
 // create makes the image with the given tags, whole or not at all, and returns
 // its canonical path. Fill is not called if an earlier attempt came to its end.
 func (s store) create(tags volume.Tags, fill func(*os.File) error) (string, error) {
-	if !tokenPattern().MatchString(tags.Token) {
-		return "", volume.Errorf(volume.ErrInvalid, "token %q is not a UUID", tags.Token)
+	if err := token.Check(tags.Token); err != nil {
+		return "", err
 	}
 	if err := volume.CheckName("volume", tags.Name); err != nil {
 		return "", err
@@ -143,14 +140,14 @@ func (s store) entries() (string, []fs.DirEntry, error) {
 
 // find returns the path that the image with the token has or was to have, or ""
 // if there is no trace of it.
-func (s store) find(token string) (string, error) {
-	if !tokenPattern().MatchString(token) {
+func (s store) find(id string) (string, error) {
+	if token.Check(id) != nil {
 		return "", nil
 	}
 	dir, entries, err := s.entries()
 	for _, entry := range entries {
 		name := strings.TrimSuffix(strings.TrimSuffix(entry.Name(), tagsSuffix), partialSuffix)
-		if strings.HasSuffix(name, "."+token+imageSuffix) {
+		if strings.HasSuffix(name, "."+id+imageSuffix) {
 			return filepath.Join(dir, name), nil
 		}
 	}

@@ -4,11 +4,10 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"regexp"
-	"sync"
 
 	"github.com/berth-volumes/berth/pkg/volume"
 	"github.com/berth-volumes/berth/plugins/internal/ceph"
+	"github.com/berth-volumes/berth/plugins/internal/token"
 )
 
 // tagsKey is the entry of an image's metadata that holds its tags. It is
@@ -52,15 +51,13 @@ func (p *Plugin) SetTags(ctx context.Context, req volume.SetTagsRequest) error {
 	return err
 }
 
-var tokenPattern = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[\w-]{1,64}$`) })
-
 // nameFor names an image or snapshot after its token. So it can be found from
 // its first instant, and never has the name of one that somebody else made.
-func nameFor(token string) (string, error) {
-	if !tokenPattern().MatchString(token) {
-		return "", volume.Errorf(volume.ErrInvalid, "%q is not a token: use a UUID", token)
+func nameFor(id string) (string, error) {
+	if err := token.Check(id); err != nil {
+		return "", err
 	}
-	return "berth-" + token, nil
+	return "berth-" + id, nil
 }
 
 func describe(info ceph.ImageInfo) volume.Volume {

@@ -13,16 +13,15 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/berth-volumes/berth/pkg/volume"
 	"github.com/berth-volumes/berth/plugins/internal/hostfs"
+	"github.com/berth-volumes/berth/plugins/internal/token"
 	"github.com/berth-volumes/berth/util/durable"
 )
 
@@ -43,12 +42,10 @@ type note struct {
 	Size int64       `json:"size"`
 }
 
-var tokenPattern = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[A-Za-z0-9_-]{1,64}$`) })
-
 // nameFor returns the name of the directory with the given tags.
 func nameFor(tags volume.Tags) (string, error) {
-	if !tokenPattern().MatchString(tags.Token) {
-		return "", volume.Errorf(volume.ErrInvalid, "token %q is not a UUID", tags.Token)
+	if err := token.Check(tags.Token); err != nil {
+		return "", err
 	}
 	return fmt.Sprintf("%.128s.%s", tags.Name, tags.Token), volume.CheckName("volume", tags.Name)
 }
