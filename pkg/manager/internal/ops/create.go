@@ -134,7 +134,7 @@ func (c creation) step(ctx context.Context, j *job) error {
 		}
 	}
 	if c.undo(ctx, j, made, err) != nil {
-		return volume.Errorf(err, "%w; whatever was made stays on record until it can be deleted: %v later, or %v", err, volume.DoRecover.Here(), volume.DoCancel.On(planned.Name))
+		return errLeftOnRecord(planned.Name, err)
 	}
 	return err
 }
@@ -198,7 +198,7 @@ func (creation) finish(ctx context.Context, j *job, planned *record.Volume, made
 		v.Learn(made, j.Store.Self.Root)
 		v.Quiesced, v.Fresh = planned.Quiesced, planned.Fresh
 		v.Phase, v.FromSnapshot, v.FromClone, v.Accepted, v.Error = record.Ready, nil, nil, false, ""
-		return j.Store.KeepReceipt(v.ID, record.Receipt{Volume: v})
+		return j.keepReceipt(v)
 	})
 	if err == nil {
 		j.Log.Info("created", "volume", planned.Name, "plugin", planned.Plugin, "handle", made.Handle)

@@ -146,7 +146,7 @@ func (d deletion) step(ctx context.Context, j *job) error {
 	if err == nil {
 		return d.removeRecord(ctx, j)
 	}
-	unfinished := volume.Errorf(err, "%w; it stays marked for deletion: repeat the delete, or %v", err, volume.DoCancel.On(j.Volume.Name))
+	unfinished := errStillMarked(j.Volume.Name, err)
 	if !wasReady(&j.Volume) || j.Volume.Temporary() || !answered(err) && !refused(err, j.first) {
 		return unfinished
 	}
@@ -168,6 +168,14 @@ func (d deletion) step(ctx context.Context, j *job) error {
 		return volume.Errorf(errStall, "%w", err)
 	}
 	return err
+}
+
+func errStillMarked(name string, cause error) error {
+	return volume.Errorf(cause, "%w; it stays marked for deletion: repeat the delete, or %v", cause, volume.DoCancel.On(name))
+}
+
+func errLeftOnRecord(name string, cause error) error {
+	return volume.Errorf(cause, "%w; whatever was made stays on record until it can be deleted: %v later, or %v", cause, volume.DoRecover.Here(), volume.DoCancel.On(name))
 }
 
 func answered(err error) bool {

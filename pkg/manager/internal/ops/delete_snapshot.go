@@ -72,7 +72,7 @@ func (d snapshotDeletion) step(ctx context.Context, j *job) error {
 	}
 	switch err = fmt.Errorf("snapshot %s: %w", j.Snapshot.Tags.Name, err); {
 	case !j.Snapshot.Ready || !refused(err, j.first): // and nothing tells whether it is still there
-		return volume.Errorf(err, "%w; it stays marked for deletion: repeat the delete, or %v", err, volume.DoCancel.On(j.locked.Name))
+		return errStillMarked(j.locked.Name, err)
 	case d.unmark(ctx, j) == nil:
 		return err
 	}

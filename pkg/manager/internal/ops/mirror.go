@@ -21,7 +21,7 @@ func (j *job) mirror(ctx context.Context) error {
 	retag := err == nil && p.SetTags != nil && tags != was.Tags
 	if !retag && !was.Unmirrored {
 		return nil
-	} else if err := cmp.Or(j.Store.KeepReceipt(was.ID, record.Receipt{Volume: &was}), j.renameSnapshots(ctx)); err != nil {
+	} else if err := cmp.Or(j.keepReceipt(&was), j.renameSnapshots(ctx)); err != nil {
 		j.Retries.Add(was.Name)
 		return err
 	} else if retag && j.Holds.CheckReach(was.LocalTo) != nil {
@@ -52,6 +52,10 @@ func (j *job) mirror(ctx context.Context) error {
 		return j.mirror(ctx)
 	}
 	return err
+}
+
+func (r *Runner) keepReceipt(v *record.Volume) error {
+	return r.Store.KeepReceipt(v.ID, record.Receipt{Volume: v})
 }
 
 // unmirrored reports whether this node should finish a volume's mirror.

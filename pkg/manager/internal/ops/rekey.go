@@ -51,7 +51,7 @@ func (r *Runner) Rekey(ctx context.Context, name string, to volume.LayerSpec, if
 				return cmp.Or(ownership.CheckUnheld(v), volume.Errorf(volume.ErrUnavailable, "another node has just used it: try again"))
 			}
 			v.Layer, v.Updated = to, true
-			return j.Store.KeepReceipt(v.ID, record.Receipt{Volume: v})
+			return j.keepReceipt(v)
 		})
 	})
 }
@@ -70,7 +70,7 @@ func (o rekeying) step(ctx context.Context, j *job) error {
 			if err := cmp.Or(err, j.reload(ctx)); err != nil {
 				return err
 			}
-			return j.Store.KeepReceipt(j.Volume.ID, record.Receipt{Volume: &j.Volume})
+			return j.keepReceipt(&j.Volume)
 		}
 		change := *cmp.Or(j.Volume.Rekey, &record.Rekey{From: j.Volume.Layer.Secret, To: o.to})
 		if change.To == "" { // another node has just cancelled it
@@ -147,7 +147,7 @@ func (rekeying) abort(ctx context.Context, j *job) (left string, err error) {
 		}
 		left = fmt.Sprintf("it has the secret %s, and both %s and %s may open it", v.Layer.Secret, v.Rekey.From, v.Rekey.To)
 		v.Rekey = nil
-		return j.Store.KeepReceipt(v.ID, record.Receipt{Volume: v})
+		return j.keepReceipt(v)
 	})
 	return left, err
 }

@@ -102,7 +102,7 @@ func (o replacement) step(ctx context.Context, j *job) error {
 		// A crash after the commit must not leave a receipt by which a rebuild would destroy the new storage.
 		lasting := spare.Volume
 		lasting.ScratchOf = ""
-		if err := j.Store.KeepReceipt(lasting.ID, record.Receipt{Volume: &lasting}); err != nil {
+		if err := j.keepReceipt(&lasting); err != nil {
 			return err
 		}
 		err := j.Store.Catalog.Exchange(ctx, j.Volume.ID, spare.Volume.ID, func(v, other *record.Volume) error {
@@ -121,7 +121,7 @@ func (o replacement) step(ctx context.Context, j *job) error {
 		if err != nil {
 			return err
 		}
-		return cmp.Or(j.Store.KeepReceipt(j.Volume.ID, record.Receipt{Volume: &j.Volume}), j.Store.KeepReceipt(old.Volume.ID, record.Receipt{Volume: &old.Volume}))
+		return cmp.Or(j.keepReceipt(&j.Volume), j.keepReceipt(&old.Volume))
 	})
 	if err != nil {
 		return err

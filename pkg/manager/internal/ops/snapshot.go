@@ -129,7 +129,7 @@ func (o snapshotting) cutStill(ctx context.Context, j *job) error {
 	case cut.Handle == "" && errors.Is(err, volume.ErrNoEffect):
 		_ = snapshotDeletion{}.removeRecord(ctx, j) // which is retried if it fails
 	case snapshotDeletion{}.discard(ctx, j) != nil:
-		return volume.Errorf(err, "%w; whatever was made stays on record until it can be deleted: %v later, or %v", err, volume.DoRecover.Here(), volume.DoCancel.On(j.locked.Name))
+		return errLeftOnRecord(j.locked.Name, err)
 	}
 	return err
 }

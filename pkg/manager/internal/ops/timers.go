@@ -72,7 +72,7 @@ func (r *Runner) purge(ctx context.Context, v *record.Volume) error {
 	_, err := ladder.With(ctx, r.Ladder, v.Deleted.Name, func(ctx context.Context, _ *ladder.Volume) (none struct{}, _ error) {
 		if successor, err := r.Store.Catalog.Volume(ctx, v.Deleted.Name); err == nil {
 			if receipt, _ := r.Store.Root.Receipt(successor.ID); receipt != nil && receipt.Volume != nil && receipt.Volume.Handle == v.Handle {
-				return none, r.Store.KeepReceipt(successor.ID, record.Receipt{Volume: successor})
+				return none, r.keepReceipt(successor)
 			}
 		}
 		return none, nil

@@ -80,8 +80,9 @@ func changed(ctx context.Context, j *job, was Settings, change func(*Settings)) 
 			return now, err
 		}
 	}
-	if now.Options, err = now.Normalized(); cmp.Or(err, backend.CheckPairs("the context", now.Context)) != nil || record.Same(now.Spec, was.Spec) {
-		return now, cmp.Or(err, backend.CheckPairs("the context", now.Context), now.Policy.Check())
+	now.Options, err = now.Normalized()
+	if err = cmp.Or(err, backend.CheckPairs("the context", now.Context)); err != nil || record.Same(now.Spec, was.Spec) {
+		return now, cmp.Or(err, now.Policy.Check())
 	}
 	p, err := j.locked.Set.Describe(ctx, j.Volume.Plugin)
 	if err == nil {
@@ -144,11 +145,11 @@ func (j *job) rename(ctx context.Context, what string, change func(*record.Volum
 		}
 		// A crash after the commit must not leave a receipt by which a rebuild would destroy it.
 		rescued = true
-		return j.Store.KeepReceipt(v.ID, record.Receipt{Volume: v})
+		return j.keepReceipt(v)
 	})
 	if err != nil {
 		if rescued && j.reload(ctx) == nil {
-			_ = j.Store.KeepReceipt(j.Volume.ID, record.Receipt{Volume: &j.Volume}) // the other errs on the safe side
+			_ = j.keepReceipt(&j.Volume) // the other errs on the safe side
 		}
 		return err
 	}
@@ -164,8 +165,9 @@ func (r *Runner) Undelete(ctx context.Context, name, as string) (Result, error) 
 		return Result{}, cmp.Or(err, volume.Errorf(volume.ErrNotFound, "no deleted volume of that name is kept"))
 	}
 	kept := slices.MaxFunc(volumes, func(a, b *record.Volume) int { return a.Deleted.At.Compare(b.Deleted.At) })
-	if as = cmp.Or(as, kept.Deleted.Name); volume.CheckName("volume", as) != nil {
-		return Result{}, volume.CheckName("volume", as)
+	as = cmp.Or(as, kept.Deleted.Name)
+	if err := volume.CheckName("volume", as); err != nil {
+		return Result{}, err
 	} else if other, _ := r.Store.Catalog.Volume(ctx, as); other != nil && other.ID != kept.ID { // the commit checks again
 		return Result{}, volume.Errorf(volume.ErrConflict, "another volume now has the name %s: rename that one, or %v with a free name to come back under", as, volume.DoUndelete.On(name))
 	}
