@@ -69,9 +69,9 @@ type Peer struct {
 
 // Disk is an open image. It is safe for concurrent use.
 type Disk interface {
-	// StartRead and StartWrite do not wait for Ceph. They call done once, as a rule
-	// on a thread of librbd, so done must not wait for Ceph either. Until then the
-	// buffer is theirs. A read is short only at the image's end.
+	// StartRead and StartWrite wait only while librados has too much in flight. They
+	// call done once, as a rule on a thread of librbd, so done must not wait for Ceph.
+	// Until then the buffer is theirs. A read is short only at the image's end.
 	StartRead(buffer []byte, offset int64, done func(n int, err error))
 	StartWrite(data []byte, offset int64, done func(error))
 	// Zero makes a range of whole sectors read as zeros, and frees what it can of it.

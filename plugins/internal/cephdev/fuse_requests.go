@@ -44,7 +44,9 @@ func newDispatcher(root *directory) *dispatcher {
 	options := &fs.Options{
 		AttrTimeout: new(time.Duration(0)),
 		MountOptions: fuse.MountOptions{
-			MaxWrite:      maxTransfer,
+			MaxWrite: maxTransfer,
+			// Together they stay below the 100 MiB in flight at which librados
+			// would keep the dispatcher waiting.
 			MaxBackground: 64,
 			DisableXAttrs: true,
 			// Lets the loop device keep many requests in flight.

@@ -35,7 +35,7 @@ func TestManual(t *testing.T) {
 		switch {
 		case block.Lang == "yaml":
 			script += fmt.Sprintf("cat >/etc/berth/config.yaml <<'END'\n%sEND\n", block.Text)
-		case block.Lang == "sh" && !strings.HasPrefix(block.Text, "go test"):
+		case block.Lang == "sh":
 			script += block.Text
 		}
 	}
