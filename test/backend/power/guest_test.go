@@ -39,7 +39,7 @@ func live(t *testing.T, o order) {
 	}
 	n := loopnode.New(t, func(n *loopnode.Node) {
 		n.Dir, n.Ctx = diskDir, context.Background()
-		n.Config = manager.Config{Root: filepath.Join(diskDir, "root"), Observe: func(volume.Event) {
+		n.Config = manager.Config{Root: filepath.Join(diskDir, "root"), Classes: classes, Observe: func(volume.Event) {
 			if countdown.Add(-1) == 0 && !t.Failed() {
 				_ = os.WriteFile(o.Journal+cutSuffix, nil, 0o600) // without it the host times out
 			}
@@ -66,10 +66,14 @@ func live(t *testing.T, o order) {
 		}
 	}
 
+	if o.Cancel {
+		together(func(c *caller) error { return c.cancel(o.Last) })
+	}
 	n.Converge()
 	wantNoLeak(t, n, o.Last)
 	together(func(c *caller) error { return c.verify(o.Last) })
 	if o.Event == 0 {
+		together((*caller).keepNothing)
 		n.Clear()
 		wantNoLeak(t, n, nil)
 		return
@@ -103,11 +107,19 @@ func wantNoLeak(t *testing.T, n *loopnode.Node, asked map[string]entry) {
 		if len(v.Claims) > 0 {
 			state, devices, mounts = manager.StateInUse, devices+1, append(mounts, v.GlobalPath)
 		}
-		if _, ok := asked[v.Name]; !ok || v.State != state || v.Step != nil || v.PendingSize != 0 {
+		if _, ok := asked[v.Name]; !ok || v.State != state || v.Step != nil || v.PendingSize != 0 || len(v.Operations) > 0 {
 			t.Fatalf("not settled, or never asked for: %+v", v)
 		}
 		for _, claim := range v.Claims {
 			mounts = append(mounts, claim.Path)
+		}
+		know(v.Handle, v.Handle+".tags", filepath.Join(root, "receipts", v.ID))
+	}
+	deleted, err := n.List(n.Ctx, manager.ListRequest{Deleted: true})
+	check(t, err)
+	for _, v := range deleted.Volumes {
+		if _, ok := asked[v.DeletedName]; !ok || v.KeepDeleted == 0 {
+			t.Fatalf("kept, and never asked for: %+v", v)
 		}
 		know(v.Handle, v.Handle+".tags", filepath.Join(root, "receipts", v.ID))
 	}

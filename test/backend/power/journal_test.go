@@ -27,6 +27,10 @@ type item struct {
 	Stamps []uint64
 	// Claims are the sorted names of workloads.
 	Claims []string
+	// Class is empty until the first move, and Label until the first update.
+	Class, Label string
+	// Keeps says that a delete keeps the volume.
+	Keeps bool
 }
 
 // entry is a line of the journal, which is kept outside the guest. An operation
@@ -36,6 +40,8 @@ type entry struct {
 	Name, Operation string
 	Before, After   *item
 	Done            bool
+	// With names a second item, which the operation makes or removes in the same instant.
+	With string `json:",omitempty"`
 	// Failure reports a check that failed, in case the cut comes before the guest ends.
 	Failure string `json:",omitempty"`
 }
@@ -63,6 +69,8 @@ func (e entry) allows(found *item) error {
 		fault = "has the wrong size"
 	case !either(func(i *item) bool { return slices.Equal(i.Claims, found.Claims) }):
 		fault = "has the wrong claims"
+	case !either(func(i *item) bool { return i.Class == found.Class && i.Label == found.Label && i.Keeps == found.Keeps }):
+		fault = "has the wrong settings"
 	default:
 		return nil
 	}

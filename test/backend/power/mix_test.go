@@ -26,10 +26,27 @@ type caller struct {
 	items      map[string]*item
 }
 
-// A caller has two volumes and a snapshot, and restores that into a scratch volume to check it.
+// A caller has two volumes, a scratch one, a deleted one that is kept, a snapshot and a
+// group of two. It checks a snapshot or the kept volume by making it the probe.
 func (c *caller) volumeNames() []string { return []string{c.prefix + "-a", c.prefix + "-b"} }
-func (c *caller) snapshotName() string  { return c.prefix + "-snapshot" }
 func (c *caller) scratchName() string   { return c.prefix + "-scratch" }
+func (c *caller) keptName() string      { return c.prefix + "-kept" }
+func (c *caller) probeName() string     { return c.prefix + "-probe" }
+func (c *caller) snapshotNames() []string {
+	return []string{c.prefix + "-snapshot", groupName + "." + c.prefix + "-a", groupName + "." + c.prefix + "-b"}
+}
+
+const groupName = "group"
+
+// anySnapshot picks one of the snapshots that exist. With none, its item is nil.
+func (c *caller) anySnapshot() (string, *item) {
+	names := slices.DeleteFunc(c.snapshotNames(), func(name string) bool { return c.items[name] == nil })
+	if len(names) == 0 {
+		return "", nil
+	}
+	name := names[c.random.IntN(len(names))]
+	return name, c.items[name]
+}
 
 // errInapplicable says that an operation does not suit the state that its volume is in.
 var errInapplicable = errors.New("inapplicable")
@@ -40,15 +57,24 @@ var operations = map[string]struct {
 	do     func(c *caller, name, other string) error
 }{
 	"create":          {2, (*caller).create},
-	"clone":           {4, (*caller).clone},
+	"clone":           {6, (*caller).clone},
 	"restore":         {4, (*caller).restore},
-	"mount":           {5, (*caller).mount},
-	"write":           {6, (*caller).write},
+	"mount":           {8, (*caller).mount},
+	"write":           {10, (*caller).write},
 	"unmount":         {6, (*caller).unmount},
 	"expand":          {2, (*caller).expand},
 	"snapshot":        {2, (*caller).snapshot},
-	"delete snapshot": {1, (*caller).deleteSnapshot},
+	"delete snapshot": {2, (*caller).deleteSnapshot},
 	"delete":          {3, (*caller).delete},
+	"update":          {1, (*caller).update},
+	"rename":          {2, (*caller).rename},
+	"rollback":        {10, (*caller).rollback},
+	"move":            {3, (*caller).move},
+	"delete and keep": {4, (*caller).deleteAndKeep},
+	"undelete":        {4, (*caller).undelete},
+	"purge":           {2, (*caller).purge},
+	"group snapshot":  {4, (*caller).groupSnapshot},
+	"sync":            {2, (*caller).sync},
 }
 
 // mix returns only with an error.
@@ -68,24 +94,40 @@ func (c *caller) mix() error {
 
 // change journals an operation that turns the named item into after. Do may fill in its UUID.
 func (c *caller) change(operation, name string, after *item, do func() error) error {
-	e := entry{Name: name, Operation: operation, Before: c.items[name], After: after}
-	if err := c.log.note(e); err != nil {
+	return c.journalled(operation, do, entry{Name: name, After: after})
+}
+
+// changeBoth is change for an operation that makes or removes two items, both or neither.
+func (c *caller) changeBoth(operation string, first, second entry, do func() error) error {
+	first.With, second.With = second.Name, first.Name
+	return c.journalled(operation, do, first, second)
+}
+
+func (c *caller) journalled(operation string, do func() error, entries ...entry) error {
+	note := func(done bool) error {
+		for _, e := range entries {
+			e.Operation, e.Before, e.Done = operation, c.items[e.Name], done
+			if err := c.log.note(e); err != nil {
+				return err
+			} else if done {
+				c.items[e.Name] = e.After
+			}
+		}
+		return nil
+	}
+	if err := note(false); err != nil {
 		return err
+	} else if err := do(); err != nil {
+		return fmt.Errorf("%s %s: %w", operation, entries[0].Name, err)
 	}
-	if err := do(); err != nil {
-		return fmt.Errorf("%s %s: %w", operation, name, err)
-	}
-	c.items[name], e.Done = after, true
-	return c.log.note(e)
+	return note(true)
 }
 
 func failure[T any](_ T, err error) error { return err }
 
 // copyOf returns what a clone or a snapshot of an item should be.
 func copyOf(source *item) *item {
-	made := *source
-	made.Claims = nil
-	return &made
+	return &item{FS: source.FS, Size: source.Size, UUID: source.UUID, Stamps: source.Stamps}
 }
 
 func (c *caller) provision(operation string, after *item, request manager.ProvisionRequest) error {
@@ -123,11 +165,11 @@ func (c *caller) clone(name, source string) error {
 }
 
 func (c *caller) restore(name, _ string) error {
-	source := c.items[c.snapshotName()]
+	snapshot, source := c.anySnapshot()
 	if source == nil {
 		return errInapplicable
 	}
-	return c.provision("restore", copyOf(source), manager.ProvisionRequest{Name: name, FromSnapshot: c.snapshotName()})
+	return c.provision("restore", copyOf(source), manager.ProvisionRequest{Name: name, FromSnapshot: snapshot})
 }
 
 // The workloads are shared by all callers, so their directories are too.
@@ -175,7 +217,7 @@ func (c *caller) unmount(name, _ string) error {
 	if before == nil || len(before.Claims) == 0 {
 		return errInapplicable
 	}
-	workload, last, after := before.Claims[0], len(before.Claims) == 1, copyOf(before)
+	workload, last, after := before.Claims[0], len(before.Claims) == 1, new(*before)
 	if last {
 		after = c.stamped(after)
 	}
@@ -211,7 +253,7 @@ func (c *caller) expand(name, _ string) error {
 }
 
 func (c *caller) snapshot(source, _ string) error {
-	name := c.snapshotName()
+	name := c.snapshotNames()[0]
 	if !c.copyable(source) || c.items[name] != nil {
 		return errInapplicable
 	}
@@ -221,8 +263,8 @@ func (c *caller) snapshot(source, _ string) error {
 }
 
 func (c *caller) deleteSnapshot(_, _ string) error {
-	name := c.snapshotName()
-	if c.items[name] == nil {
+	name, before := c.anySnapshot()
+	if before == nil {
 		return errInapplicable
 	}
 	return c.change("delete snapshot", name, nil, func() error {
@@ -230,8 +272,13 @@ func (c *caller) deleteSnapshot(_, _ string) error {
 	})
 }
 
+// idle reports whether the volume exists, and has no claims.
+func (c *caller) idle(name string) bool {
+	return c.items[name] != nil && len(c.items[name].Claims) == 0
+}
+
 func (c *caller) delete(name, _ string) error {
-	if before := c.items[name]; before == nil || len(before.Claims) > 0 {
+	if !c.idle(name) || c.items[name].Keeps {
 		return errInapplicable
 	}
 	return c.change("delete", name, nil, func() error { return failure(c.Delete(c.ctx, manager.DeleteRequest{Volume: name})) })

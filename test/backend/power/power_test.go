@@ -42,6 +42,8 @@ type order struct {
 	// start of the mix or, if Early, of recovery. With 0 it clears the node instead.
 	Event int64
 	Early bool
+	// Cancel has the guest give up unfinished copies before it recovers.
+	Cancel bool
 }
 
 func TestMain(m *testing.M) { os.Exit(rig.Run(m.Run, rig.FetchVM)) }
@@ -64,7 +66,7 @@ func TestPromise5PowerLoss(t *testing.T) {
 	for began := time.Now(); cut < *cuts && (*limit == 0 || time.Since(began) < *limit); {
 		cut++
 		o := plan()
-		o.Event = 200 + random.Int64N(300)
+		o.Event, o.Cancel = 300+random.Int64N(400), cut%2 == 0
 		if o.Early = cut%8 == 0; o.Early {
 			o.Event = 1 + random.Int64N(40)
 		}
@@ -86,7 +88,7 @@ func TestPromise5PowerLoss(t *testing.T) {
 	}
 	// A short run may well miss one of the rarer operations.
 	required := []string{"create", "mount", "write"}
-	if cut >= 10 {
+	if cut >= 20 {
 		required = slices.Sorted(maps.Keys(operations))
 	}
 	for _, operation := range required {

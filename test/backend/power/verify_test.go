@@ -4,6 +4,7 @@ package power
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"encoding/hex"
 	"errors"
@@ -14,6 +15,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -27,6 +29,16 @@ const inspector = "inspector"
 
 // verify compares each of the caller's items with the journal, and carries on from what it finds.
 func (c *caller) verify(last map[string]entry) error {
+	exists, err := c.existing()
+	if err != nil {
+		return err
+	}
+	tookEffect := func(e entry) bool { return exists[e.Name] == (e.After != nil) }
+	for name, e := range last {
+		if other := last[e.With]; c.owns(name) && !e.Done && !other.Done && other.With == name && tookEffect(e) != tookEffect(other) {
+			return fmt.Errorf("half of %q has happened: of %s and %s, these exist: %v", e.Operation, name, e.With, exists)
+		}
+	}
 	settle := func(name string, found *item) error {
 		e := last[name]
 		e.Name = name
@@ -36,7 +48,14 @@ func (c *caller) verify(last map[string]entry) error {
 		c.items[name] = found
 		return c.log.note(entry{Name: name, Operation: "verify", After: found, Done: true})
 	}
-	for _, name := range append(c.volumeNames(), c.scratchName()) {
+	// What cannot be read in place is taken on trust, until the probe has shown it.
+	expected := func(name string) *item {
+		if !exists[name] {
+			return nil
+		}
+		return cmp.Or(last[name].After, last[name].Before, &item{})
+	}
+	for _, name := range append(c.volumeNames(), c.scratchName(), c.probeName()) {
 		found, err := c.inspect(name)
 		if err == nil {
 			err = settle(name, found)
@@ -48,36 +67,65 @@ func (c *caller) verify(last map[string]entry) error {
 			return err
 		}
 	}
-	found, err := c.inspectSnapshot(last[c.snapshotName()])
-	if err != nil {
-		return err
+	for _, name := range append(c.snapshotNames(), c.keptName()) {
+		if err := settle(name, expected(name)); err != nil {
+			return err
+		}
 	}
-	return settle(c.snapshotName(), found)
+	return c.probeAll()
 }
 
-// inspectSnapshot returns what a restore of the caller's snapshot holds, or nil if there is none.
-func (c *caller) inspectSnapshot(last entry) (*item, error) {
-	scratch := c.scratchName()
-	if err := c.delete(scratch, ""); err != nil && !errors.Is(err, errInapplicable) {
-		return nil, err
+func (c *caller) owns(name string) bool { return strings.Contains(name, c.prefix+"-") }
+
+// existing says which items exist.
+func (c *caller) existing() (map[string]bool, error) {
+	volumes, volumesErr := c.List(c.ctx, manager.ListRequest{})
+	snapshots, snapshotsErr := c.ListSnapshots(c.ctx, manager.ListSnapshotsRequest{})
+	kept, keptErr := c.kept()
+	exists := map[string]bool{c.keptName(): kept != ""}
+	for _, v := range volumes.Volumes {
+		exists[v.Name] = true
 	}
-	list, err := c.ListSnapshots(c.ctx, manager.ListSnapshotsRequest{})
-	if err != nil || !slices.ContainsFunc(list.Snapshots, func(s manager.Snapshot) bool { return s.Name == c.snapshotName() }) {
-		return nil, err
+	for _, s := range snapshots.Snapshots {
+		exists[s.Name] = true
 	}
-	want := last.After
-	if want == nil {
-		want = last.Before
+	return exists, errors.Join(volumesErr, snapshotsErr, keptErr)
+}
+
+// probeAll reads the kept volume and each snapshot, and leaves them as they were.
+func (c *caller) probeAll() error {
+	probe := c.probeName()
+	remove := func() error {
+		if c.items[probe] == nil {
+			return nil
+		} else if c.items[probe].Keeps {
+			return c.keep("inspect", probe)
+		}
+		return c.delete(probe, "")
 	}
-	if err := c.provision("inspect", want, manager.ProvisionRequest{Name: scratch, FromSnapshot: c.snapshotName()}); err != nil {
-		return nil, err
+	read := func(source string, made error) error {
+		if made != nil {
+			return made
+		}
+		found, err := c.inspect(probe)
+		if err == nil {
+			err = entry{Name: source, Operation: "inspect", After: c.items[probe], Done: true}.allows(found)
+		}
+		if c.items[probe] = found; err != nil {
+			return err
+		}
+		return remove()
 	}
-	found, err := c.inspect(scratch)
-	if err != nil {
-		return nil, err
+	err := remove()
+	if err == nil && c.items[c.keptName()] != nil {
+		err = read(c.keptName(), c.bringBack("inspect", probe))
 	}
-	c.items[scratch] = found
-	return found, c.delete(scratch, "")
+	for _, name := range c.snapshotNames() {
+		if err == nil && c.items[name] != nil {
+			err = read(name, c.provision("inspect", c.items[name], manager.ProvisionRequest{Name: probe, FromSnapshot: name}))
+		}
+	}
+	return err
 }
 
 // inspect returns what a volume is, or nil if there is none. It reads through every claim.
@@ -88,7 +136,7 @@ func (c *caller) inspect(name string) (found *item, err error) {
 	} else if err != nil {
 		return nil, err
 	}
-	found = &item{FS: c.fs, Size: v.Size}
+	found = &item{FS: c.fs, Size: v.Size, Class: v.Class, Label: v.Labels[labelKey], Keeps: v.KeepDeleted > 0}
 	for _, claim := range v.Claims {
 		found.Claims = append(found.Claims, claim.Workload)
 	}
