@@ -144,6 +144,7 @@ func TestADeleteThatOvertakesAnotherNodesCreateLeaksNothing(t *testing.T) {
 }
 
 func TestAJoinCanBeRepeatedAfterAnyFailedRequest(t *testing.T) {
+	t.Parallel()
 	for failAt, done := 1, false; !done; failAt++ {
 		w, member, _ := startPair(t)
 		alone := startNode(t, w, "three", nil)

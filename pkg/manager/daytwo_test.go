@@ -133,6 +133,7 @@ func TestAnUpdateOfAVolumeInUseSaysWhenItCounts(t *testing.T) {
 }
 
 func TestSnapshotsOfAGroupAreOfOneInstantAndAllOrNone(t *testing.T) {
+	t.Parallel()
 	names := []string{"b", "a", "c"}
 	for event, killed := int64(1), true; killed; event++ {
 		w := newWorld()

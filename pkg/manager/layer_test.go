@@ -24,6 +24,7 @@ func (n *node) wantKeys(name string, keys ...string) {
 }
 
 func TestALayerIsMadeAndClosedThroughAKillAtAnyEvent(t *testing.T) {
+	t.Parallel()
 	for event, killed := int64(1), true; killed; event++ {
 		for _, again := range []bool{false, true} {
 			n, m := layeredNode(t), newModel()

@@ -264,6 +264,7 @@ type cancelKey struct{}
 // cancellations, kills and reboots, on one node or on a cluster of two. The seed
 // is fixed; -rapid.seed and -rapid.checks explore further.
 func TestModel(t *testing.T) {
+	t.Parallel()
 	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "60", "rapid.nofailfile": "true"} {
 		if f := flag.Lookup(name); f.Value.String() == f.DefValue {
 			if err := f.Value.Set(value); err != nil {

@@ -57,8 +57,10 @@ func cancelAll(t tester, n *node, m *model) {
 
 // The operations come from the manager's own table, so a new one is swept too.
 func TestEveryOperationCanBeResumedOrCancelledAfterAKillAtAnyEvent(t *testing.T) {
+	t.Parallel()
 	for _, operation := range ops.Names() {
 		t.Run(operation, func(t *testing.T) {
+			t.Parallel()
 			seen := false
 			for event, killed := int64(1), true; killed; event++ {
 				for _, cancel := range []bool{false, true} {
