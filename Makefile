@@ -11,10 +11,15 @@ TAGS ?= $$(GO=$(GO) hack/ceph-tags.sh)
 STAMP = $(if $(shell git rev-parse --verify -q HEAD 2>/dev/null),true,false)
 
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo env "PATH=$(PATH)" "CI=$(CI)")
+# Vet would read every dependency once more, and lint runs all of it.
+TEST = $(GO) test -vet=off
 # Builds as the user and runs as root, with one bin/berth for all suites.
-TEST_AS_ROOT = $(GO) test -count=1 -exec '$(SUDO) env "BERTH_TEST_BINARY=$(CURDIR)/bin/berth"'
+TEST_AS_ROOT = $(TEST) -count=1 -exec '$(SUDO) env "BERTH_TEST_BINARY=$(CURDIR)/bin/berth"'
 
 UNIT = $$($(GO) list ./... | grep -Ev '/berth/((test|docs)/|pkg/internal/conformance)')
+ON_LOOP = $$($(GO) list ./test/... ./docs/... ./pkg/internal/conformance | grep -v '/test/crash$$')
+# Tests mostly wait for the kernel and the disk, so more run at once than there are cores.
+JOBS ?= $$(($$(nproc) + 3))
 SUITE ?= $(notdir $(wildcard test/backend/*))
 BENCH ?= .
 CUTS ?= 100
@@ -23,7 +28,7 @@ FUZZ ?= .
 FUZZTIME ?= 10s
 LINTER := .cache/bin/golangci-lint
 
-.PHONY: build dist demo test test-backends lint linter bench clean
+.PHONY: build dist demo test test-unit test-loop test-crash test-backends lint linter bench clean
 
 BUILD = $(GO) build -buildvcs=$(STAMP) -tags "$(TAGS)" -o bin/berth
 # Leaves Ceph's libraries out of the link, so that only a command that uses them loads them.
@@ -45,18 +50,29 @@ demo: build
 	@hack/deps.sh demo
 	@$(SUDO) hack/demo.sh bin/berth
 
-# Unit tests, then the suites on real loop devices.
-test: build
+# Unit tests and the suites on real loop devices, side by side.
+test:
 	@hack/deps.sh demo test
-	$(GO) test -race -timeout 30m $(UNIT)
-	$(TEST_AS_ROOT) -timeout 30m ./test/... ./docs/... ./pkg/internal/conformance
+	@$(MAKE) --no-print-directory -j2 test-unit test-loop
+
+test-unit:
+	$(TEST) -race -p $(JOBS) -timeout 30m $(UNIT)
+
+test-loop: build
+	@hack/deps.sh demo test
+	$(TEST_AS_ROOT) -p $(JOBS) -timeout 30m $(ON_LOOP)
+
+# A kill -9 at every step of every operation.
+test-crash:
+	@hack/deps.sh demo test
+	$(TEST_AS_ROOT) -parallel $(JOBS) -timeout 30m ./test/crash
 
 # The suites on real Ceph, OpenStack, CSI drivers, etcd and container engines.
 # SUITE=NAME picks from test/backend.
 test-backends:
 	@hack/deps.sh demo test $(SUITE)
 	@$(MAKE) --no-print-directory build
-	$(GO) test -tags "$(TAGS)" ./plugins/...
+	$(TEST) -tags "$(TAGS)" ./plugins/...
 	$(TEST_AS_ROOT) -p 1 -timeout 20m -tags "backends,$(TAGS)" $(SUITE:%=./test/backend/%/...)
 
 # The CSI driver under a real Nomad and a real kubelet, each in a guest.
