@@ -10,29 +10,19 @@ import (
 // the image's page cache. The kernel's own test lets too much through:
 //
 //   - Where a filesystem quietly buffers a direct write, a full disk cuts that write
-//     short, and the loop driver takes a short write for a whole one.
+//     short, and the loop driver takes a short write for a whole one. xfs does so with
+//     part of a block after a reflink, and ext4 with a hole in a file without extents.
 //   - Before Linux 6.15, btrfs stores a wrong checksum if a page changes while it is written.
 //   - FUSE, overlayfs and others with no disk of their own may need a larger alignment,
 //     which shows only as I/O errors.
 func suitsDirectIO(image *os.File) bool {
 	fd := int(image.Fd())
 	var fs unix.Statfs_t
-	if unix.Fstatfs(fd, &fs) != nil {
+	if unix.Fstatfs(fd, &fs) != nil || fs.Type != unix.EXT4_SUPER_MAGIC {
 		return false
 	}
-	switch fs.Type {
-	case unix.EXT4_SUPER_MAGIC:
-		const hasExtents = 0x80000 // FS_EXTENT_FL; without it, writes to holes are buffered
-		if flags, err := unix.IoctlGetUint32(fd, unix.FS_IOC_GETFLAGS); err != nil || flags&hasExtents == 0 {
-			return false
-		}
-	case unix.XFS_SUPER_MAGIC:
-		// After a reflink, a write to part of a block is buffered. A direct write to
-		// another block of the same page would then fail the next flush.
-		if int(fs.Bsize) < os.Getpagesize() {
-			return false
-		}
-	default:
+	const hasExtents = 0x80000 // FS_EXTENT_FL
+	if flags, err := unix.IoctlGetUint32(fd, unix.FS_IOC_GETFLAGS); err != nil || flags&hasExtents == 0 {
 		return false
 	}
 	var stat unix.Statx_t

@@ -43,7 +43,7 @@ func TestDirectIOKeepsSectorsAndContents(t *testing.T) {
 		sector uint32
 		direct bool
 	}{
-		"ext4": {"ext4", 512, true}, "xfs": {"xfs", 512, true},
+		"ext4": {"ext4", 512, true}, "xfs": {"xfs", 512, false},
 		"large sectors": {"ext4", 4096, false}, "ext3": {"ext3", 512, false}, "btrfs": {"btrfs", 512, false}, "tmpfs": {"tmpfs", 0, false},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -1,8 +1,8 @@
 //go:build backends
 
 // Package nfs tests, in one boot of a guest, what needs more of the kernel than a
-// build machine may have: the nfs plugin against the kernel's NFS server, and the
-// dir plugin's project quotas.
+// build machine may have: the nfs plugin against the kernel's NFS server, the
+// dir plugin's project quotas, and the loop driver of an older kernel.
 package nfs
 
 import (
@@ -40,6 +40,7 @@ func TestInGuest(t *testing.T) {
 		t.Run("server gone", s.gone)
 		t.Run("quotas on ext4", func(t *testing.T) { quotas(t, "mkfs.ext4 -q -O quota,project") })
 		t.Run("quotas on xfs", func(t *testing.T) { quotas(t, "mkfs.xfs -q") })
+		t.Run("loop on a full xfs", fullDisk)
 		return
 	}
 	testenv.RequireRoot(t)
