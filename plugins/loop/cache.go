@@ -1,6 +1,7 @@
 package loop
 
 import (
+	"fmt"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -12,7 +13,8 @@ import (
 //   - Where a filesystem quietly buffers a direct write, a full disk cuts that write
 //     short, and the loop driver takes a short write for a whole one. xfs does so with
 //     part of a block after a reflink, and ext4 with a hole in a file without extents.
-//   - Before Linux 6.15, btrfs stores a wrong checksum if a page changes while it is written.
+//   - A page may change while it is written. That spoils the checksum of a disk that asks
+//     for stable writes, and of btrfs before Linux 6.15.
 //   - FUSE, overlayfs and others with no disk of their own may need a larger alignment,
 //     which shows only as I/O errors.
 func suitsDirectIO(image *os.File) bool {
@@ -26,10 +28,21 @@ func suitsDirectIO(image *os.File) bool {
 		return false
 	}
 	var stat unix.Statx_t
-	if err := unix.Statx(fd, "", unix.AT_EMPTY_PATH, unix.STATX_DIOALIGN, &stat); err != nil || stat.Mask&unix.STATX_DIOALIGN == 0 {
-		return err == nil // before Linux 6.1, the driver's test of the disk's sector size has to do
+	if unix.Statx(fd, "", unix.AT_EMPTY_PATH, unix.STATX_DIOALIGN, &stat) != nil || needsStableWrites(stat.Dev_major, stat.Dev_minor) {
+		return false
+	} else if stat.Mask&unix.STATX_DIOALIGN == 0 {
+		return true // before Linux 6.1, the driver's test of the disk's sector size has to do
 	}
 	return stat.Dio_offset_align != 0 && stat.Dio_offset_align <= 512
+}
+
+func needsStableWrites(major, minor uint32) bool {
+	for _, queue := range []string{"queue", "../queue"} { // a partition has its disk's
+		if flag, err := os.ReadFile(fmt.Sprintf("/sys/dev/block/%d:%d/%s/stable_writes", major, minor, queue)); err == nil {
+			return string(flag) != "0\n"
+		}
+	}
+	return true
 }
 
 // dropCache frees the clean pages that the host has of a file.

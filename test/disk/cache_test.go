@@ -2,6 +2,7 @@ package disk
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -97,6 +98,20 @@ func TestDirectIOKeepsSectorsAndContents(t *testing.T) {
 			ok(t, v.disconnect())
 		})
 	}
+}
+
+func TestNoDirectIOOnADiskThatNeedsStableWrites(t *testing.T) {
+	t.Parallel()
+	v := nodeOn(t, "ext4", 512).provision(volume.ProvisionRequest{Spec: volume.Spec{Block: true}, Size: mib})
+	var stat unix.Stat_t
+	ok(t, unix.Stat(v.Handle, &stat))
+	// The disk is this test's own loop device, which would keep the flag for its next user.
+	flag := fmt.Sprintf("/sys/dev/block/%d:%d/queue/stable_writes", unix.Major(stat.Dev), unix.Minor(stat.Dev))
+	write(t, flag, "1")
+	defer write(t, flag, "0")
+	ok(t, v.connect(false))
+	equal(t, "direct", v.sysfs("loop/dio"), "0")
+	ok(t, v.disconnect())
 }
 
 func TestTheHostDoesNotCacheAMountedVolume(t *testing.T) {
