@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"sync"
 	"testing"
 	"time"
@@ -118,6 +119,23 @@ func TestFaults(t *testing.T) {
 		wantClass(t, failure(n.Manager().SetUp(ctx, manager.SetUpRequest{Volume: "db", Workload: "w"})), context.DeadlineExceeded)
 		lift()
 		n.sync("w", db)
+	})
+}
+
+// The disk looks formatted by then, but after a power cut it may not be whole.
+func TestAFormatThatNeverReturnedIsRedoneAfterAReboot(t *testing.T) {
+	onBoth(t, func(t *testing.T, n node) {
+		lift := n.Inject("Format", "db", managertest.FailAfter(managertest.ErrCrash))
+		wantClass(t, failure(n.trySync("w", db)), managertest.ErrCrash)
+		lift()
+		var formats atomic.Int64
+		n.Inject("Format", "db", func(ctx context.Context, take func(context.Context) error) error {
+			formats.Add(1)
+			return take(ctx)
+		})
+		n.Reboot()
+		n.sync("w", db)
+		want(t, "further formats", formats.Load(), 1)
 	})
 }
 

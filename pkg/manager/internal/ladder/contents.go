@@ -75,7 +75,8 @@ var ErrNotCleared = volume.Errorf(volume.ErrNeedsRepair,
 
 func (c climber) format(ctx context.Context) error {
 	n := c.State
-	if err := c.SetContents(ctx, record.Formatting, c.tenure()); err != nil {
+	// The node's record must have the epoch too, or a recovery would take a new one, and not format again.
+	if err := c.SetContents(n.WithCheckpoint(ctx), record.Formatting, c.tenure()); err != nil {
 		return err
 	}
 	failure := c.plugin.Format(ctx, volume.FormatRequest{Volume: n.Volume.Volume, Device: n.TopDevice()})
