@@ -94,6 +94,7 @@ func newWriter(to *os.File, memory []byte) *writer {
 // write may return before the chunk is written, but keeps no reference to its data.
 func (w *writer) write(chunk Chunk) error {
 	if w.block != 0 && (chunk.Offset%w.block != 0 || int64(len(chunk.Data))%w.block != 0) {
+		// Waiting ends w.failed, so direct writes must not begin again.
 		if err := w.pending.Wait(); err != nil {
 			return err
 		}

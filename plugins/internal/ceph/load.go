@@ -23,6 +23,9 @@ import (
 // It must come before any call of librados or librbd. Their start-up takes as long
 // as a whole command, so 'make build' leaves them out of the link, to be loaded here.
 // In a program that is linked with them this finds them loaded.
+//
+// Symbols that are bound this late have no version, and get a function's oldest form.
+// Check that before calling one that librados has in two forms, such as rados_ioctx_pool_stat.
 func Available() error { return load() }
 
 var load = sync.OnceValue(func() error {

@@ -119,12 +119,12 @@ func (l serverLogin) dial() (*ceph.Client, error) {
 
 // takeLog makes the file the process's standard error, and locks it for good.
 func takeLog(path string) error {
-	log, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
 	if err != nil {
 		return err
 	}
 	// Closing any descriptor of the file would end the lock, so that comes first.
-	if err := errors.Join(unix.Dup3(int(log.Fd()), unix.Stderr, 0), log.Close()); err != nil {
+	if err := errors.Join(unix.Dup3(int(file.Fd()), unix.Stderr, 0), file.Close()); err != nil {
 		return err
 	}
 	return unix.FcntlFlock(uintptr(unix.Stderr), unix.F_SETLKW, &unix.Flock_t{Type: unix.F_WRLCK})

@@ -31,7 +31,6 @@ func (b binding) bind(ctx context.Context, guarded bool) (mount volume.Mount, er
 		Volume: r.Volume, Global: b.State.Global, Path: claim.Path, MountSpec: claim.Spec, Workload: claim.Workload, Labels: claim.Labels,
 		SubPathExpected: guarded && cameWithData && claim.Spec.SubPath != "" && claim.Spec.SubPath == r.Defaults.SubPath,
 	}
-	b.chores.Wait() // one that is making the path would set the mode of the volume mounted there
 	if err = mountpoint.Make(claim.Path, r.Block); err == nil {
 		mount, err = c.plugin.SetUp(ctx, request)
 	}
@@ -111,25 +110,21 @@ func (l *Ladder) Unmounted(ctx context.Context, claim *record.Claim) bool {
 	return stored != nil && !mountpoint.Mounted(claim.Path)
 }
 
-// withDirectories runs work while the directories of each new claim under the root are
-// made, for they cost nearly as much as a commit. A crash can leave them behind, empty,
-// for a sweep.
-func (v *Volume) withDirectories(attempts []*attempt, work func() error) error {
+// withParents runs work while the three directories above each new claim under the root
+// are made, for they cost nearly as much as a commit. A crash can leave them behind, empty,
+// for a sweep. The mount point itself may be another volume's until the claim is on record.
+func (v *Volume) withParents(attempts []*attempt, work func() error) error {
 	var made []*record.Claim
 	for _, a := range attempts {
 		if a.New && !a.claim.Target {
 			made = append(made, a.claim)
-			path, file := a.claim.Path, v.State.Volume.Block
-			if v.State.Sure < record.Mounted { // an empty mount point must not wait for a slow attach
-				path, file = filepath.Dir(path), false
-			}
-			v.chores.Go(func() { _ = mountpoint.Make(path, file) }) // bind tries again
+			v.chores.Go(func() { _ = mountpoint.Make(filepath.Dir(a.claim.Path), false) }) // bind tries again
 		}
 	}
 	err := work()
 	if v.chores.Wait(); err != nil {
 		for _, claim := range made {
-			_ = mountpoint.Remove(claim.Path, claim.Made)
+			_ = mountpoint.Remove(filepath.Dir(claim.Path), claim.Made)
 		}
 	}
 	return err

@@ -90,56 +90,70 @@ func (c climber) beginStep(ctx context.Context, r record.Rung, step string) erro
 
 func (c climber) endStep() { c.State.Step, c.State.Since = "", time.Time{} }
 
-// rungsOfStep returns the rungs that the next step up takes under one intent. On a
-// single node the hold's commit also has the intent to attach or to connect.
-func (c climber) rungsOfStep(goal record.Rung) []record.Rung {
-	if c.State.Top == record.Ground && c.Store.Cluster == nil {
-		for r := record.Attached; r <= min(goal, record.Connected); r++ {
-			if _, has := c.rung(r); has {
-				return []record.Rung{record.Owned, r}
-			}
-		}
-	}
-	return []record.Rung{c.State.Sure + 1}
-}
-
-func (c climber) stepUp(ctx context.Context, goal record.Rung) (err error) {
-	n, rungs := c.State, c.rungsOfStep(goal)
-	next, top := rungs[0], n.Top
-	step, has := c.rung(next)
-	if !has && slices.Contains(n.Taken, next) {
-		return c.errLostAbility(step.upName)
-	} else if !has {
+func (c climber) stepUp(ctx context.Context, goal record.Rung) error {
+	n := c.State
+	next, top := n.Sure+1, n.Top
+	switch _, has := c.rung(next); {
+	case !has && slices.Contains(n.Taken, next):
+		return c.errLostAbility(c.upName(next))
+	case !has:
 		n.Sure, n.Top = next, max(top, next)
 		return nil
-	}
-	intend := func() error {
-		for _, r := range rungs {
-			if n.Top = max(top, r); !slices.Contains(n.Taken, r) {
-				n.Taken = append(n.Taken, r)
-			}
+	case top == record.Ground:
+		return c.leaveGround(ctx, goal)
+	case next == record.Mounted:
+		if err := c.checkContents(ctx); err != nil {
+			return err
 		}
-		last, _ := c.rung(rungs[len(rungs)-1])
-		return c.beginStep(ctx, next, last.upName)
 	}
-	if top == record.Ground {
-		err = c.admit(ctx, intend)
-	} else if next != record.Mounted {
-		err = intend()
-	} else if err = c.checkContents(ctx); err == nil {
-		err = intend()
+	c.raiseTop(next)
+	if err := c.beginStep(ctx, next, c.upName(next)); err != nil {
+		return err
 	}
-	for i := 0; err == nil && i < len(rungs); i++ {
-		step, _ = c.rung(rungs[i])
-		if err = step.up(ctx); err == nil {
-			n.Sure = rungs[i]
-		} else if errors.Is(err, volume.ErrNoEffect) {
-			c.lowerTop(max(top, n.Sure))
-		} else if n.Top > max(top, rungs[i]) { // the call above was never made
-			c.lowerTop(rungs[i])
+	return c.callUp(ctx, next, top)
+}
+
+// leaveGround takes the hold. On a single node that commit also has the intent to
+// attach or to connect, so that call follows at once.
+func (c climber) leaveGround(ctx context.Context, goal record.Rung) error {
+	last := record.Owned
+	for _, r := range []record.Rung{record.Attached, record.Connected} {
+		if _, has := c.rung(r); has && r <= goal && c.Store.Cluster == nil {
+			last = r
+			break
 		}
+	}
+	err := c.admit(ctx, func() error {
+		c.raiseTop(record.Owned)
+		c.raiseTop(last)
+		return c.beginStep(ctx, record.Owned, c.upName(last))
+	})
+	if err == nil {
+		err = c.callUp(ctx, record.Owned, record.Ground)
+	}
+	if err == nil && last > record.Owned {
+		return c.callUp(ctx, last, record.Owned)
+	} else if c.State.Top > record.Owned { // that call was never made
+		c.lowerTop(record.Owned)
 	}
 	return err
+}
+
+// callUp takes the step to r, whose intent is on record. If it is refused, the top goes back to what it was.
+func (c climber) callUp(ctx context.Context, r, was record.Rung) error {
+	step, _ := c.rung(r)
+	err := step.up(ctx)
+	if err == nil {
+		c.State.Sure = r
+	} else if errors.Is(err, volume.ErrNoEffect) {
+		c.lowerTop(was)
+	}
+	return err
+}
+
+func (c climber) upName(r record.Rung) string {
+	step, _ := c.rung(r)
+	return step.upName
 }
 
 // stepDown undoes the top rung. The next checkpoint records that it is gone.
@@ -160,6 +174,13 @@ func (c climber) stepDown(ctx context.Context) error {
 	n.Undoing = false
 	c.lowerTop(top - 1)
 	return nil
+}
+
+func (c climber) raiseTop(r record.Rung) {
+	n := c.State
+	if n.Top = max(n.Top, r); !slices.Contains(n.Taken, r) {
+		n.Taken = append(n.Taken, r)
+	}
 }
 
 func (c climber) lowerTop(top record.Rung) {

@@ -103,7 +103,10 @@ func (v *Volume) setUp(ctx context.Context, requests []SetUpRequest) []Outcome {
 			a.Err = a.complete(ctx)
 		}
 		if a.Err == nil {
-			if a.Err = a.enter(ctx, leftover); errors.Is(a.Err, volume.ErrConflict) && len(n.UntilExit) >= fewProcesses && v.markExited(allProcesses) {
+			a.Err = a.enter(ctx, leftover)
+			// The claim in the way may belong to an ended process that was not looked at.
+			unchecked := len(n.UntilExit) >= fewProcesses
+			if errors.Is(a.Err, volume.ErrConflict) && unchecked && v.markExited(allProcesses) {
 				a.Err = a.reenter(ctx)
 			}
 		}
@@ -261,7 +264,7 @@ func (b binding) shapeVolume(ctx context.Context) error {
 // restored along the way.
 func (v *Volume) mount(ctx context.Context, attempts []*attempt) (claimErr error) {
 	n := v.State
-	err := v.withDirectories(attempts, func() (err error) {
+	err := v.withParents(attempts, func() (err error) {
 		if n.Sure == record.Mounted && (n.Staged() || n.LastError != "") {
 			n.LastError, n.Remedies = "", nil
 			err = n.Checkpoint(ctx, "claimed")

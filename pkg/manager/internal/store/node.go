@@ -219,15 +219,17 @@ func (s *NodeState) WithCheckpoint(ctx context.Context) context.Context {
 
 func (s *NodeState) saveWith(ctx context.Context, what string, others []kv.Change) error {
 	err := s.save(ctx, what, others)
-	if err == nil || errors.Is(err, kv.ErrChanged) && others != nil && !s.pathTaken(ctx) { // the catalog tries again
-		return err
-	} else if s.reload(ctx); errors.Is(err, kv.ErrChanged) {
-		return errPathTaken
+	if errors.Is(err, kv.ErrChanged) {
+		if others != nil && !s.pathTaken(ctx) {
+			return err // the guard was the catalog's, which tries again
+		}
+		err = volume.Errorf(volume.ErrConflict, "another claim has just taken that path: choose another target or claim name")
+	}
+	if err != nil {
+		s.reload(ctx)
 	}
 	return err
 }
-
-var errPathTaken = volume.Errorf(volume.ErrConflict, "another claim has just taken that path: choose another target or claim name")
 
 // pathTaken reports whether a staged claim's path is another's by now.
 func (s *NodeState) pathTaken(ctx context.Context) bool {
