@@ -20,28 +20,29 @@ type Lock[S any] struct {
 	users int // guarded by Locks.mu
 	// A token in owned is the lock itself. One in shared is on offer to urgent callers.
 	owned, shared chan struct{}
-	wanted        chan struct{}
+
+	mu     sync.Mutex
+	urgent int           // the urgent callers that wait
+	wanted chan struct{} // closed while there are any
 }
 
 // Acquire waits for a name's lock. An urgent caller may get it from a holder that
 // shares it, and shared then says so.
 func (l *Locks[S]) Acquire(ctx context.Context, name string, urgent bool) (lock *Lock[S], shared bool, release func(), err error) {
 	lock, leave := l.enter(name)
-	var offer, demand chan struct{}
+	var offer chan struct{}
 	if urgent {
-		offer, demand = lock.shared, lock.wanted
+		offer = lock.shared
+		defer lock.want()()
 	}
-	for {
-		select {
-		case lock.owned <- struct{}{}:
-			return lock, false, func() { <-lock.owned; leave() }, nil
-		case <-offer:
-			return lock, true, func() { lock.shared <- struct{}{}; leave() }, nil
-		case demand <- struct{}{}:
-		case <-ctx.Done():
-			leave()
-			return nil, false, nil, ctx.Err()
-		}
+	select {
+	case lock.owned <- struct{}{}:
+		return lock, false, func() { <-lock.owned; leave() }, nil
+	case <-offer:
+		return lock, true, func() { lock.shared <- struct{}{}; leave() }, nil
+	case <-ctx.Done():
+		leave()
+		return nil, false, nil, ctx.Err()
 	}
 }
 
@@ -84,5 +85,26 @@ func (l *Lock[S]) Share() (reclaim func()) {
 	return func() { <-l.shared }
 }
 
-// Wanted delivers a value while an urgent caller waits for the lock.
-func (l *Lock[S]) Wanted() <-chan struct{} { return l.wanted }
+// Wanted returns a channel that is closed once an urgent caller waits for the lock.
+// That caller keeps its place, so a holder that gives way comes after it.
+func (l *Lock[S]) Wanted() <-chan struct{} {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.wanted
+}
+
+// want counts an urgent caller, until done is called.
+func (l *Lock[S]) want() (done func()) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.urgent++; l.urgent == 1 {
+		close(l.wanted)
+	}
+	return func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		if l.urgent--; l.urgent == 0 {
+			l.wanted = make(chan struct{})
+		}
+	}
+}
