@@ -35,6 +35,8 @@ type world struct {
 	// layer is that of the volumes that the helpers make, and headers has each snapshot's.
 	layer   volume.LayerSpec
 	headers map[string]fakeHeader
+	// blank has the snapshots of disks that had no filesystem.
+	blank map[string]bool
 }
 
 type fakeDisk struct {
@@ -55,7 +57,7 @@ type presence struct {
 }
 
 func newWorld() *world {
-	return &world{disks: map[string]*fakeDisk{}, snapshots: map[string]bool{}, polls: map[string]int{}, headers: map[string]fakeHeader{}}
+	return &world{disks: map[string]*fakeDisk{}, snapshots: map[string]bool{}, polls: map[string]int{}, headers: map[string]fakeHeader{}, blank: map[string]bool{}}
 }
 
 func (w *world) violate(format string, args ...any) error {
@@ -157,7 +159,7 @@ func (f *fake) Provision(ctx context.Context, r volume.ProvisionRequest) (made v
 			disk = &fakeDisk{tags: r.Tags, size: r.Size, nodes: map[string]*presence{}}
 			if r.Clone != nil && f.w.disks[r.Clone.Handle] != nil {
 				disk.content, disk.used, disk.header = f.w.disks[r.Clone.Handle].content, true, f.w.disks[r.Clone.Handle].header
-			} else if r.Clone != nil || r.Snapshot != nil {
+			} else if r.Clone != nil || r.Snapshot != nil && !f.w.blank[r.Snapshot.Handle] {
 				disk.content, disk.used = "fs", true
 			}
 			if r.Snapshot != nil {
@@ -365,7 +367,7 @@ func (f *fake) Thaw(ctx context.Context, r volume.FreezeRequest) error {
 func (f *fake) CreateSnapshot(ctx context.Context, r volume.CreateSnapshotRequest) (cut volume.Snapshot, err error) {
 	err = f.do(ctx, "CreateSnapshot", r.Volume, func(disk *fakeDisk, _ *presence) error {
 		if disk != nil && !f.w.snapshots[r.Tags.Token] {
-			f.w.headers[r.Tags.Token] = disk.header
+			f.w.headers[r.Tags.Token], f.w.blank[r.Tags.Token] = disk.header, disk.content == ""
 		}
 		f.w.snapshots[r.Tags.Token] = true
 		f.w.polls[r.Tags.Token]++

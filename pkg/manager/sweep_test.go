@@ -33,7 +33,7 @@ func (n *node) pending() map[string][]string {
 	return names
 }
 
-// cancelAll gives up whatever is pending, which must leave nothing so.
+// cancelAll gives up whatever is pending, which must leave nothing so. A deletion may cover further work.
 func cancelAll(t tester, n *node, m *model) {
 	for _, name := range slices.Sorted(maps.Keys(n.pending())) {
 		work := n.pending()[name]
@@ -41,7 +41,7 @@ func cancelAll(t tester, n *node, m *model) {
 		m.history = append(m.history, fmt.Sprintf("cancel %s on %s: %q, %v", name, n.Node(), result.Left, err))
 		if errors.Is(err, volume.ErrInUse) && n.shared != nil { // another node holds it
 			continue
-		} else if left := n.pending()[name]; err != nil || len(left) > 0 || len(result.Cancelled) != len(work) {
+		} else if left := n.pending()[name]; err != nil || len(left) > 0 || len(result.Cancelled) < len(work) || len(result.Cancelled) > len(work) && work[0] != "delete" {
 			t.Fatalf("cancelling %v gave %+v, %v, and left %v", work, result, err, left)
 		}
 		// Nothing tells whether a snapshot outlived its deletion, so a user repeats that.

@@ -93,6 +93,22 @@ func TestAnImpossibleGrowthStallsAndCanBeCancelled(t *testing.T) {
 	}
 }
 
+func TestACancelGivesUpTheWorkThatADeletionHasCovered(t *testing.T) {
+	w := newWorld()
+	n := startNode(t, w, "one", nil)
+	n.seed("db")
+	w.setFault(failing("ExpandNode", false, errInjected))
+	wantClass(t, n.expand("db", 2<<20), volume.ErrUnavailable)
+	w.setFault(failing("Delete", false, errInjected))
+	wantClass(t, n.delete("db"), volume.ErrUnavailable)
+	w.setFault(nil)
+	result, err := n.Cancel(t.Context(), CancelRequest{Volume: "db"})
+	if n.must(err); len(result.Cancelled) != 2 || result.Cancelled[1].Name != "expand" || len(result.Volume.Operations) > 0 {
+		t.Fatalf("cancelled %+v, and left %+v", result.Cancelled, result.Volume.Operations)
+	}
+	n.wantQuietRecovery(0)
+}
+
 func TestACreateThatAlwaysFailsDoesNotPinItsName(t *testing.T) {
 	w := newWorld()
 	w.noTokenSearch = true

@@ -88,11 +88,18 @@ func (r *Runner) Cancel(ctx context.Context, name string) (Cancelled, error) {
 		err = errors.Join(err, v.Thaw(ctx)) // a crash during a copy leaves the writers waiting
 		for _, subject := range subjects {
 			j := &job{Runner: r, Result: Result{Subject: subject}, locked: v}
-			for _, work := range subject.Pending() {
-				left, abortErr := j.abort(ctx, work.kind)
-				if err = errors.Join(err, abortErr); abortErr == nil {
-					result.Work, result.Left = append(result.Work, work), append(result.Left, left)
+			abortPending := func() {
+				for _, work := range j.Pending() {
+					left, abortErr := j.abort(ctx, work.kind)
+					if err = errors.Join(err, abortErr); abortErr == nil {
+						result.Work, result.Left = append(result.Work, work), append(result.Left, left)
+					}
 				}
+			}
+			abortPending()
+			// A volume that is spared has again the work that was unfinished before its deletion.
+			if subject.Volume.Phase == record.Deleting && j.Volume.Phase == record.Ready {
+				abortPending()
 			}
 		}
 		if err != nil || len(result.Work) > 0 {
