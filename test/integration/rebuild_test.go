@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -146,10 +147,64 @@ func TestRebuildFindsClaimsWithATargetOrASubPath(t *testing.T) {
 	target := n.Claim(manager.SetUpRequest{Volume: "db", Workload: "own", Target: filepath.Join(n.Dir, "target")})
 	n.Stop()
 	check(t, os.Remove(stateFile(n)))
-	rebuild(t, n)
+	warnings := strings.Join(rebuild(t, n).Warnings, "\n")
 	n.Converge()
 	wantData(t, part, "part")
 	wantData(t, target, "db")
+	for _, claim := range n.Show("db").Claims {
+		want(t, "a warning names the workload "+claim.Workload, strings.Contains(warnings, "workload "+claim.Workload), claim.Path == target)
+	}
+	n.Clear()
+}
+
+func TestRebuildKeepsAClaimsFlagsAndMountOptions(t *testing.T) {
+	n := loopnode.New(t)
+	n.Seed("db")
+	strict := claimAs("db", "strict", volume.MountSpec{NoExec: true, NoSuid: true, NoDev: true})
+	strict.MountOptions = volume.MountOptions{"noatime", "lazytime", "discard"}
+	paths := []string{n.Claim(strict), n.Mount("db", "plain")}
+	options := func() (all string) {
+		for _, path := range paths {
+			all += mountAt(t, path).Options + " " + mountAt(t, path).VFSOptions + "\n"
+		}
+		return all
+	}
+	before := options()
+	n.Stop()
+	check(t, os.Remove(stateFile(n)))
+	rebuild(t, n)
+	check(t, failure(n.Drain(n.Ctx, manager.DrainRequest{KeepClaims: true})))
+	n.Converge()
+	want(t, "the mounts' options", options(), before)
+	n.Claim(strict)
+	n.Clear()
+}
+
+func TestRebuildTakesNoOptionOfAVolumeForAClaims(t *testing.T) {
+	n := loopnode.New(t)
+	n.CreateAs("db", volume.Spec{MountOptions: []string{"noexec,noatime"}})
+	n.Mount("db", "web")
+	n.Stop()
+	check(t, os.Remove(stateFile(n)))
+	rebuild(t, n)
+	want(t, "the claim's own noexec", n.Show("db").Claims[0].NoExec, false)
+	n.Clear()
+}
+
+func TestRebuildLeavesLabelsToTheNextSync(t *testing.T) {
+	n := loopnode.New(t)
+	n.Seed("db")
+	request := manager.SyncRequest{Labels: map[string]string{"agent": "a"}, Claims: []manager.SetUpRequest{{Volume: "db", Workload: "listed"}, {Volume: "db", Workload: "gone"}}}
+	check(t, failure(n.Sync(n.Ctx, request)))
+	n.Stop()
+	check(t, os.Remove(stateFile(n)))
+	rebuild(t, n)
+	for _, listed := range []int{1, 0} {
+		request.Claims = request.Claims[:listed]
+		check(t, failure(n.Sync(n.Ctx, request)))
+		n.WantState("db", manager.StateInUse, listed+1)
+	}
+	want(t, "the claim that is left", n.Show("db").Claims[0].Workload, "gone")
 	n.Clear()
 }
 

@@ -53,7 +53,7 @@ func (r *Rebuild) findClaims(ctx context.Context) error {
 			if i := slices.IndexFunc(found, func(claim *record.Claim) bool { return len(claim.MountOptions) > 0 }); i >= 0 {
 				n.MountOptions, n.Volume.MountOptions = found[i].MountOptions, found[i].MountOptions
 			}
-			found = append(found, r.guessClaims(v, mounts)...)
+			found = append(found, r.guessClaims(n, found, mounts)...)
 			n.Unbound = len(found) > 0
 		} else if n == nil { // a later release's records go into the new file as they are
 			continue
@@ -89,13 +89,18 @@ func (r *Rebuild) nodeRecord(ctx context.Context, v *record.Volume, old *record.
 	return n
 }
 
-// guessClaims returns a claim for each live bind of the volume's global mount.
-func (r *Rebuild) guessClaims(v *record.Volume, mounts mountpoint.Table) (claims []*record.Claim) {
-	root := r.Store.Root
-	global := mounts.At(root.GlobalPath(v.Plugin, v.Name))
+// guessClaims returns a claim for each live bind of the volume's global mount that is not
+// a known one. It notes in n the mount options that they share.
+func (r *Rebuild) guessClaims(n *record.Node, known []*record.Claim, mounts mountpoint.Table) (claims []*record.Claim) {
+	v, root := &n.Volume, r.Store.Root
+	global, own := mounts.At(root.GlobalPath(v.Plugin, v.Name)), strings.Join(v.MountOptions, ",")
 	for _, mount := range mounts.Binds(root.GlobalPath(v.Plugin, v.Name)) {
+		if slices.ContainsFunc(known, func(claim *record.Claim) bool { return claim.Path == mount.Mountpoint }) {
+			continue
+		}
+		added := func(flag string) bool { return !v.Block && hasOption(mount.Options, flag) && !hasOption(own, flag) }
 		claim := &record.Claim{Volume: v.Name, Name: v.Name, Path: mount.Mountpoint, Guessed: true, Created: time.Now()}
-		claim.Spec = volume.MountSpec{ReadOnly: slices.Contains(strings.Split(mount.Options, ","), "ro")}
+		claim.Spec = volume.MountSpec{ReadOnly: hasOption(mount.Options, "ro"), NoExec: added("noexec"), NoSuid: added("nosuid"), NoDev: added("nodev")}
 		if !v.Block && mount.Root != global.Root {
 			claim.Spec.SubPath, _ = filepath.Rel(global.Root, mount.Root) // both are absolute
 		}
@@ -109,8 +114,35 @@ func (r *Rebuild) guessClaims(v *record.Volume, mounts mountpoint.Table) (claims
 		default:
 			// Nothing says whose it is, or that Berth made the mount point.
 			claim.Workload, claim.Target = fmt.Sprintf("recovered-%d", mount.ID), true
+			r.warn("nothing says whose claim of volume %s is mounted at %s, so it now belongs to the workload %s: release it under that name, as its former workload no longer has it", v.Name, claim.Path, claim.Workload)
+		}
+		if len(n.MountOptions) == 0 {
+			n.MountOptions = r.guessMountOptions(v, global.Options+","+global.VFSOptions)
+		}
+		if claim.MountOptions = n.MountOptions; len(n.MountOptions) > 0 {
+			v.MountOptions = n.MountOptions
+		}
+		if claim.NoteFeatures() {
+			r.version = record.Newest
 		}
 		claims = append(claims, claim)
 	}
 	return claims
 }
+
+// guessMountOptions returns the volume's mount options with those that only its mount shows,
+// or nil if there are none such. It goes by the options that a disk has only when asked: the
+// rest may be a filesystem's defaults, and a directory has those of the filesystem around it.
+func (r *Rebuild) guessMountOptions(v *record.Volume, shown string) volume.MountOptions {
+	own := strings.Join(v.MountOptions, ",")
+	added := slices.DeleteFunc([]string{"noatime", "nodiratime", "nosymfollow", "lazytime", "sync", "dirsync", "discard"}, func(option string) bool {
+		return !hasOption(shown, option) || hasOption(own, option)
+	})
+	if p, err := r.set.Plugin(v.Plugin); err != nil || p.Connect == nil || v.Block || len(added) == 0 {
+		return nil
+	}
+	return append(slices.Clone(v.MountOptions), added...)
+}
+
+// hasOption reports whether a list with commas has an option.
+func hasOption(list, option string) bool { return slices.Contains(strings.Split(list, ","), option) }
