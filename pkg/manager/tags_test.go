@@ -84,6 +84,7 @@ func TestARebuildFromTagsAloneDestroysAndHidesNothing(t *testing.T) {
 	n.createWith("reused", keep)
 	n.must(n.delete("reused"))
 	n.create("reused")
+	n.reopenWithTagger() // as the tags of a rollback are otherwise those of an unfinished one
 	n.createWith("back", keep)
 	n.must(n.snapshot("back"))
 	n.rollBack("back")
@@ -169,6 +170,46 @@ func TestTagsFollowOnceTheBackendIsBack(t *testing.T) {
 	n.recoverAll()
 	n.rebuildWithTags("state.db", "receipts")
 	n.show("new")
+}
+
+func TestTagsFollowOnceThePluginIsConfiguredAgain(t *testing.T) {
+	n := startNode(t, newWorld(), "one", nil)
+	n.create("db")
+	n.must(n.Close())
+	n.config.Plugins = []volume.Plugin{&fake{w: n.w, name: "other"}}
+	m, err := Open(t.Context(), n.config)
+	n.must(err)
+	n.Manager = m
+	if v := n.rename("db", "new"); len(v.Warnings) != 1 {
+		t.Errorf("the warnings are %q", v.Warnings)
+	}
+	n.recoverAll()
+	n.reopenWithTagger()
+	n.recoverAll()
+	n.rebuildWithTags("state.db", "receipts")
+	n.show("new")
+}
+
+func TestTagsFollowARekeyThatARecoveryOrACancelEnds(t *testing.T) {
+	for _, c := range []struct {
+		failing string
+		cancel  bool
+	}{{"AddKey", false}, {"RemoveKey", false}, {"RemoveKey", true}} {
+		n := layeredNode(t)
+		n.reopenWithTagger()
+		n.seed("db")
+		n.w.setFault(failing(c.failing, false, volume.ErrUnavailable))
+		wantClass(t, second(n.Update(t.Context(), UpdateRequest{Volume: "db", Layer: under("second")})), volume.ErrUnavailable)
+		if n.w.setFault(nil); c.cancel {
+			n.must(second(n.Cancel(t.Context(), CancelRequest{Volume: "db"})))
+		} else {
+			n.recoverAll()
+		}
+		n.rebuildWithTags("state.db", "receipts")
+		if got := n.show("db").Layer; got != under("second") {
+			t.Errorf("%+v: it has the layer %+v", c, got)
+		}
+	}
 }
 
 func TestAnOlderCatalogGetsTheLastNameAndGuards(t *testing.T) {

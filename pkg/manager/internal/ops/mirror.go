@@ -13,13 +13,14 @@ import (
 
 // mirror copies a volume's name and settings to where a rebuild would find them: its
 // receipt, its snapshots and its tags. The commit that changes them sets Unmirrored, so a
-// recovery finishes this. A backend that fails does not undo the change, and gives a warning.
+// recovery finishes this. A backend that fails, or is not configured, gives a warning and
+// leaves Unmirrored set. It does not undo the change.
 func (j *job) mirror(ctx context.Context) error {
 	was := j.Volume
 	tags := was.CurrentTags(j.Store.Self.Root)
 	p, err := j.locked.Set.Plugin(was.Plugin)
-	retag := err == nil && p.SetTags != nil && tags != was.Tags
-	if !retag && !was.Unmirrored {
+	retag := tags != was.Tags && (err != nil || p.SetTags != nil) // a plugin that is not configured may have tags
+	if !was.Unmirrored && (!retag || err != nil) {
 		return nil
 	} else if err := cmp.Or(j.keepReceipt(&was), j.renameSnapshots(ctx)); err != nil {
 		j.Retries.Add(was.Name)
@@ -28,16 +29,16 @@ func (j *job) mirror(ctx context.Context) error {
 		volume.Warn(ctx, fmt.Sprintf("its tags follow when node %s next recovers", was.LocalTo))
 		return nil
 	}
-	if retag {
+	if retag && err == nil {
 		tagged := was.Volume
 		tagged.Tags = tags
-		if err := p.SetTags(ctx, volume.SetTagsRequest{Volume: tagged}); err != nil {
-			volume.Warn(ctx, fmt.Sprintf("its tags at the backend still have its former name and settings, until this is repeated: %v", err))
-			if retag = false; !answered(err) {
-				j.Retries.Add(was.Name)
-				return nil
-			}
+		if err = p.SetTags(ctx, volume.SetTagsRequest{Volume: tagged}); err != nil && !answered(err) {
+			j.Retries.Add(was.Name)
 		}
+	}
+	if retag && err != nil {
+		volume.Warn(ctx, fmt.Sprintf("its tags at the backend are out of date until a recovery can change them: %v", err))
+		return nil
 	}
 	err = j.set(ctx, "mirrored", func(v *record.Volume) {
 		if retag && v.Tags.Token == tags.Token {

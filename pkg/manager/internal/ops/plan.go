@@ -98,11 +98,14 @@ func plan(ctx context.Context, locked *ladder.Volume, request CreateRequest) (v 
 		v.Fresh, v.Filled = p.Probe != nil, true
 	}
 	origin := record.NewOrigin(v.Actor, v.Spec, v.Defaults, cmp.Or(request.replaces, v).Policy)
-	if request.replaces != nil {
+	origin.Spare = request.replaces != nil || request.tag != "" && from == nil // the latter is filled from a file
+	switch {
+	case origin.Spare && p.SetTags != nil: // mirror completes the tags once it has the name
+	case request.replaces != nil:
 		origin.Named, origin.ID = v.Created.UnixMicro(), request.replaces.ID
-	} else if !request.Scratch || request.tag != "" && from == nil { // the latter is filled from a file
+	case origin.Spare || !request.Scratch:
 		origin.Named = v.Created.UnixMicro()
-	} else { // it never becomes a lasting volume
+	default: // it never becomes a lasting volume
 		origin.Guards = ""
 	}
 	if request.Scratch {

@@ -109,11 +109,11 @@ func (r *Runner) resume(ctx context.Context, name string, snapshots []Subject, a
 			err = n.Conclude(ctx, nil) // an error of the past goes off show
 		}
 		j := &job{Runner: r, locked: v}
-		err = cmp.Or(err, j.tidy(ctx, &o))
-		if r.unmirrored(&j.Volume) {
+		err = cmp.Or(err, j.tidy(ctx, &o), j.resume(ctx, &o))
+		if r.unmirrored(&j.Volume) { // which the work just done may have made it
 			err = cmp.Or(err, j.mirror(ctx))
 		}
-		for _, subject := range append([]Subject{j.Subject}, snapshots...) {
+		for _, subject := range snapshots {
 			j.Subject = subject
 			err = cmp.Or(err, j.resume(ctx, &o))
 		}

@@ -50,7 +50,7 @@ func (r *Runner) Rekey(ctx context.Context, name string, to volume.LayerSpec, if
 			if !v.Fresh || len(v.Holds) > 0 {
 				return cmp.Or(ownership.CheckUnheld(v), volume.Errorf(volume.ErrUnavailable, "another node has just used it: try again"))
 			}
-			v.Layer, v.Updated = to, true
+			v.Layer, v.Updated, v.Unmirrored = to, true, true
 			return j.keepReceipt(v)
 		})
 	})
@@ -64,7 +64,7 @@ func (o rekeying) step(ctx context.Context, j *job) error {
 	return j.onHeader(ctx, func(layer *backend.Layer, request volume.LayerRequest, present bool) error {
 		note := func(what, secret string, left *record.Rekey) error {
 			err := j.locked.UpdateHeld(ctx, what, func(v *record.Volume, _ *record.Hold) {
-				v.Layer.Secret, v.Rekey, v.Updated = secret, left, true
+				v.Layer.Secret, v.Rekey, v.Updated, v.Unmirrored = secret, left, true, true
 				j.takeUp(v)
 			})
 			if err := cmp.Or(err, j.reload(ctx)); err != nil {
@@ -149,5 +149,8 @@ func (rekeying) abort(ctx context.Context, j *job) (left string, err error) {
 		v.Rekey = nil
 		return j.keepReceipt(v)
 	})
-	return left, err
+	if err != nil {
+		return left, err
+	}
+	return left, j.mirror(ctx)
 }

@@ -90,7 +90,7 @@ func (replacement) abort(context.Context, *job) (string, error) { return "", nil
 
 func (o replacement) step(ctx context.Context, j *job) error {
 	var old Result
-	err := j.withScratch(ctx, CreateRequest{Request: o.request, replaces: &j.Volume}, func(ctx context.Context, spare *job) error {
+	err := j.withSpare(ctx, CreateRequest{Request: o.request, replaces: &j.Volume}, func(ctx context.Context, spare *job) error {
 		if o.fill != nil {
 			if err := o.fill(ctx, j, spare); err != nil {
 				return err
@@ -121,7 +121,7 @@ func (o replacement) step(ctx context.Context, j *job) error {
 		if err != nil {
 			return err
 		}
-		return cmp.Or(j.keepReceipt(&j.Volume), j.keepReceipt(&old.Volume))
+		return cmp.Or(j.keepReceipt(&j.Volume), j.keepReceipt(&old.Volume), j.mirror(ctx))
 	})
 	if err != nil {
 		return err
@@ -154,6 +154,7 @@ func (o replacement) exchange(v, spare *record.Volume) {
 		spare.Contents, spare.Fresh, spare.Quiesced, spare.Repair, spare.Filled = v.Contents, v.Fresh, v.Quiesced, v.Repair, v.Filled
 		spare.Behind = v.Behind || spare.Size > v.Size && !v.Block && v.Contents == record.Formatted
 	}
+	v.NoteNamed()
 	v.TakeStorage(spare)
 	v.Layer = spare.Layer
 	spare.TakeStorage(&was)
@@ -166,11 +167,7 @@ func (o replacement) exchange(v, spare *record.Volume) {
 
 // withSpare makes a scratch volume, tagged with the job's name, and runs work under its
 // lock too. It is destroyed afterwards, unless work has made it something else.
-func (j *job) withSpare(ctx context.Context, request record.Request, work func(context.Context, *job) error) error {
-	return j.withScratch(ctx, CreateRequest{Request: request}, work)
-}
-
-func (j *job) withScratch(ctx context.Context, request CreateRequest, work func(context.Context, *job) error) error {
+func (j *job) withSpare(ctx context.Context, request CreateRequest, work func(context.Context, *job) error) error {
 	request.tag = j.locked.Name
 	name := fmt.Sprintf("%.200s.spare-%.8s", j.locked.Name, j.Store.Self.Root) // so that a repeat finds what a crash left
 	return j.WithOther(ctx, name, func(_ context.Context, locked *ladder.Volume) error {

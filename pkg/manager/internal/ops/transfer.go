@@ -202,7 +202,7 @@ func (r *Runner) CreateFrom(ctx context.Context, name string, request CreateRequ
 			}
 			image = withHeader(image, layer)
 		}
-		err = j.withSpare(ctx, request.Request, func(ctx context.Context, spare *job) error {
+		err = j.withSpare(ctx, CreateRequest{Request: request.Request}, func(ctx context.Context, spare *job) error {
 			if err := cmp.Or(spare.write(ctx, interruptible(ctx, image), 0), spare.locked.Vacate(ctx)); err != nil {
 				return err
 			}
@@ -252,7 +252,7 @@ func (r *Runner) Export(ctx context.Context, name, snapshot string, use func(con
 	}
 	// The source's own lock is free meanwhile, but for the clone's instant.
 	_, err = ladder.With(ctx, r.Ladder, fmt.Sprintf("%.200s.export-%.8s", name, uuid.NewString()), func(ctx context.Context, locked *ladder.Volume) (struct{}, error) {
-		return struct{}{}, (&job{Runner: r, locked: locked}).withSpare(ctx, *request, export)
+		return struct{}{}, (&job{Runner: r, locked: locked}).withSpare(ctx, CreateRequest{Request: *request}, export)
 	})
 	return err
 }

@@ -139,7 +139,7 @@ func (j *job) rename(ctx context.Context, what string, change func(*record.Volum
 	var rescued bool
 	err := j.update(ctx, what, func(v *record.Volume) error {
 		doomed := v.Deleted != nil || v.ScratchOf != ""
-		v.Unmirrored = true
+		v.NoteNamed()
 		if err := cmp.Or(ownership.CheckUnheld(v), change(v)); err != nil || !doomed {
 			return err
 		}

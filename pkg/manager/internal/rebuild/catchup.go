@@ -24,6 +24,15 @@ func (r *Rebuild) catchUp(ctx context.Context) error {
 		return err
 	}
 	known, newer, holds := r.knownHere(ctx, volumes)
+	for id := range holds { // the catalog may still have a held volume's storage as the spare that it was
+		token := known[id].Tags.Token
+		if token != id && slices.ContainsFunc(volumes, func(v *record.Volume) bool { return v.ID == token && r.isSpare(v) }) {
+			if err := catalog.Remove(ctx, token, false, nil); err != nil {
+				return err
+			}
+			delete(known, token)
+		}
+	}
 	if err := r.followChanges(ctx, newer); err != nil {
 		return err
 	}
@@ -51,8 +60,15 @@ func (r *Rebuild) catchUp(ctx context.Context) error {
 			err = catalog.Remove(ctx, was.ID, false, nil)
 			continue
 		}
+		// A recovery would destroy it, and it may have become a volume's storage since.
+		spare := r.isSpare(was)
+		if spare {
+			r.warn("volume %s was being filled to become %s, and is kept: if that rollback, move or create had ended, it has the data", was.Name, was.Tags.Name)
+		}
 		_, err = catalog.Set(ctx, "rebuilt", was.ID, func(v *record.Volume) {
-			v.Fresh = false
+			if v.Fresh = false; spare {
+				v.ScratchOf = ""
+			}
 			hold, held := holds[v.ID]
 			if now := known[v.ID]; now != nil {
 				if now.Tags.Token != v.Tags.Token { // it was rolled back or moved since
@@ -84,6 +100,11 @@ func (r *Rebuild) catchUp(ctx context.Context) error {
 	}))
 }
 
+// isSpare reports whether the record is of storage that this root was filling for another name.
+func (r *Rebuild) isSpare(v *record.Volume) bool {
+	return v.ScratchOf == r.Store.Self.Root && record.ParseOrigin(v.Tags).Spare
+}
+
 // knownHere returns, by id, the volumes that tags or this node's records tell of, those
 // of them that may have changed since the catalog's volumes, and this node's holds.
 func (r *Rebuild) knownHere(ctx context.Context, volumes []*record.Volume) (known, newer map[string]*record.Volume, holds map[string]record.Hold) {
@@ -91,7 +112,8 @@ func (r *Rebuild) knownHere(ctx context.Context, volumes []*record.Volume) (know
 	listed := func(id string) bool {
 		return slices.ContainsFunc(volumes, func(have *record.Volume) bool { return have.ID == id })
 	}
-	for _, v := range r.findTagged(ctx) {
+	tagged, held := r.findTagged(ctx), map[string]*record.Volume{}
+	for _, v := range tagged {
 		// After a rollback or a move, the token of a record's storage is not its id.
 		if i := slices.IndexFunc(volumes, func(have *record.Volume) bool { return have.Tags.Token == v.ID }); i >= 0 {
 			if known[volumes[i].ID] = v; volumes[i].Tags != v.Tags {
@@ -109,8 +131,10 @@ func (r *Rebuild) knownHere(ctx context.Context, volumes []*record.Volume) (know
 			known[n.Volume.ID], holds[n.Volume.ID] = &n.Volume, record.Hold{NodeID: n.NodeID, Attachment: n.Attachment, Device: n.Device, ReadOnly: n.ReadOnly}
 			newer[n.Volume.ID] = cmp.Or(newer[n.Volume.ID], &n.Volume)
 			newer[n.Volume.ID].Name = n.Volume.Name // a volume that is held keeps its name
+			held[n.Volume.Name] = &n.Volume
 		}
 	}
+	r.nameTagged(slices.DeleteFunc(tagged, func(v *record.Volume) bool { return known[v.ID] != v || listed(v.ID) }), held)
 	return known, newer, holds
 }
 

@@ -40,9 +40,11 @@ type Volume struct {
 	Deleted  *Deleted          `json:"deleted,omitempty"`
 	// FormerName is the name that it was last renamed from.
 	FormerName string `json:"former_name,omitempty"`
+	// Named is when it last got a name or new storage, as [Origin] has it, or 0 if never since it was made.
+	Named int64 `json:"named,omitempty"`
 	// Updated says that its settings no longer follow from Request.
 	Updated bool `json:"updated,omitempty"`
-	// Unmirrored says that its receipt or its tags may lack its last rename or update.
+	// Unmirrored says that its receipt or its tags may lack its last change of name, settings or storage.
 	Unmirrored bool `json:"unmirrored,omitempty"`
 	// ScratchOf is the only root that may claim the volume, and destroys it after its last claim.
 	ScratchOf string `json:"scratch_of,omitempty"`

@@ -40,6 +40,19 @@ func TestALaterReleasesRecordIsNotDamage(t *testing.T) {
 	}
 }
 
+func TestAFullTagKeepsItsTimeAndGivesUpItsSecretBeforeItsSubPath(t *testing.T) {
+	const id = "0b1c2d3e-1111-4222-8333-444455556666"
+	for length := 1; length < 250; length++ {
+		spec := volume.Spec{FS: "ext4", Access: volume.SingleNodeSingleWriter, Layer: volume.LayerSpec{Name: "luks", Secret: strings.Repeat("s", length)}}
+		o := NewOrigin(Actor{Node: "node", Root: id}, spec, ClaimDefaults{SubPath: "pgdata"}, Policy{KeepDeleted: 72 * time.Hour})
+		o.Named, o.ID = time.Now().UnixMicro(), id
+		got := ParseOrigin(volume.Tags{Origin: o.Tag()})
+		if len(o.Tag()) > 255 || got.Named != o.Named || got.ID != id && got.ID != NoRoom || got.Defaults.SubPath != "pgdata" {
+			t.Fatalf("a secret of %d bytes gave %s", length, o.Tag())
+		}
+	}
+}
+
 func TestOriginFitsATag(t *testing.T) {
 	by := Actor{Node: "node", Root: "0b1c2d3e-1111-4222-8333-444455556666"}
 	for path, kept := range map[string]bool{"": true, "données/pg data": true, strings.Repeat("x", 200): false} {

@@ -30,11 +30,19 @@ type Origin struct {
 	// Guards has "p" for a protected volume, "r" for one that is retained, and then
 	// the seconds for which it is kept once deleted.
 	Guards string `json:"guards,omitempty"`
-	// Named is when the storage got its name, in microseconds since 1970. ID is that
-	// of its record, if that is not its token. Each is given if the settings leave room.
-	Named int64  `json:"at,omitempty"`
-	ID    string `json:"id,omitempty"`
+	// Named is when the storage got its name, in microseconds since 1970. It is never
+	// left out for lack of room, as it decides between storage of one name.
+	Named int64 `json:"at,omitempty"`
+	// ID is that of its record, if that is not its token, or [NoRoom].
+	ID string `json:"id,omitempty"`
+	// Spare says that the storage was made to be filled first and to get its name afterwards.
+	// If its plugin can change tags it has no Named, and loses the mark once it has the name.
+	// Otherwise it has Named from the start, and keeps the mark for good.
+	Spare bool `json:"spare,omitempty"`
 }
+
+// NoRoom stands for an id that did not fit in the tag.
+const NoRoom = "?"
 
 // NewOrigin returns the origin of what an actor makes with the given settings.
 func NewOrigin(by Actor, spec volume.Spec, defaults ClaimDefaults, policy Policy) Origin {
@@ -77,10 +85,17 @@ func (v *Volume) CurrentTags(root string) volume.Tags {
 	if o.Guards, o.ID = encodeGuards(v.Policy), ""; v.ID != v.Tags.Token {
 		o.ID = v.ID
 	}
-	if v.Name != v.Tags.Name {
-		o.Named = time.Now().UnixMicro()
+	if v.ScratchOf == "" && (o.Spare || v.Name != v.Tags.Name) {
+		o.Named, o.Spare = time.Now().UnixMicro(), false
 	}
+	o.Named = max(o.Named, v.Named)
 	return volume.Tags{Token: v.Tags.Token, Name: v.Name, Origin: o.Tag()}
+}
+
+// NoteNamed notes that the volume is getting a name or new storage, which its tags are
+// to follow. The time is later than the one in its tags, even if the clock is not.
+func (v *Volume) NoteNamed() {
+	v.Named, v.Unmirrored = max(time.Now().UnixMicro(), ParseOrigin(v.Tags).Named+1), true
 }
 
 // TaggedID returns the id of the record that the tags were written for.
@@ -97,19 +112,28 @@ func NodeDigest(node string) string {
 	return hex.EncodeToString(digest[:8])
 }
 
-// Tag encodes as much of the origin as a tag has room for.
+// Tag encodes as much of the origin as a tag has room for. The id goes first. A sub-path
+// outlasts the secret, as a volume without its secret says so, and one without its
+// sub-path looks empty.
 func (o Origin) Tag() string {
 	const longest = 255
-	o.Defaults.SubPath = url.PathEscape(o.Defaults.SubPath) // a tag is ASCII
-	brief := o
+	if o.Defaults.SubPath = url.PathEscape(o.Defaults.SubPath); o.Defaults.SubPath == "." { // a tag is ASCII
+		o.Defaults.SubPath = "" // which means the same here
+	}
+	noSecret, brief := o, o
+	if o.Defaults.SubPath != "" {
+		noSecret.Layer.Secret = ""
+	}
 	brief.Settings, brief.FS, brief.Defaults = false, "", ClaimDefaults{}
 	bare := brief
 	bare.Layer.Secret = ""
 	var text []byte
-	for _, whole := range []Origin{o, brief, bare} {
-		noID, noTime := whole, whole
-		noID.ID, noTime.ID, noTime.Named = "", "", 0
-		for _, form := range []Origin{whole, noID, noTime} {
+	for _, whole := range []Origin{o, noSecret, brief, bare} {
+		noID := whole
+		if o.ID != "" {
+			noID.ID = NoRoom
+		}
+		for _, form := range []Origin{whole, noID} {
 			if text = marshal(form); len(text) <= longest {
 				return string(text)
 			}
