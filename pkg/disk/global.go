@@ -1,6 +1,7 @@
 package disk
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
@@ -172,7 +173,7 @@ func mountFilesystem(ctx context.Context, req volume.MountDeviceRequest, dev *de
 		return -1, err
 	}
 	if super.Type == "" {
-		return -1, needsRepair(req.Volume, "%s holds no complete ext4, xfs or btrfs filesystem, and was left as it is", dev.Path)
+		return -1, cmp.Or(dev.checkNotBlank(ctx, req.Volume), needsRepair(req.Volume, "%s holds no complete ext4, xfs or btrfs filesystem, and was left as it is", dev.Path))
 	}
 	kind, err := matchFS(req.Volume, super.Type)
 	if err != nil {

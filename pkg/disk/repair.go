@@ -119,17 +119,32 @@ func (Mounter) Repair(ctx context.Context, req volume.RepairRequest) (volume.Rep
 	}
 	if err = cmp.Or(err, dev.flush()); err == nil && result.status != 0 {
 		if err = result.failure("the check"); !errors.Is(err, volume.ErrUnavailable) {
-			err = volume.Errorf(volume.ErrNeedsRepair, "damage remains (%s): restore a snapshot, or rescue a copy of the disk with the filesystem's own tools", result.summary())
+			err = r.verdict(result)
 		}
 	}
 	return volume.RepairResult{Report: result.output}, err
 }
+
+// verdict explains a failed check. It is no damage if only the record spoke of a
+// filesystem, and a checker that was free to restore its superblock has found none.
+func (r *repair) verdict(result outcome) error {
+	if r.presumed && !r.dev.readOnly() {
+		if now, err := r.dev.readEnds(); err == nil && now.Type == "" && !superblock.StartsXFS(now.head) {
+			return volume.Errorf(volume.ErrNeedsRepair, "the disk holds data, but no filesystem that the %s tools can find: %s", r.driver, examineYourself)
+		}
+	}
+	return volume.Errorf(volume.ErrNeedsRepair, "damage remains (%s): restore a snapshot, or rescue a copy of the disk with the filesystem's own tools", result.summary())
+}
+
+const examineYourself = "restore a snapshot, or import it as a raw block volume and examine it yourself"
 
 // repair is the repair of one device.
 type repair struct {
 	dev *device
 	contents
 	driver string
+	// presumed says that only the volume's record names the filesystem.
+	presumed bool
 	// backup is set for an ext filesystem that has lost its first superblock.
 	backup superblock.Backup
 }
@@ -144,6 +159,9 @@ func (r *repair) identify(ctx context.Context, vol volume.Volume) (err error) {
 	}
 	name := r.Type
 	if name == "" {
+		if err := r.dev.checkNotAllZeros(ctx, vol, r.size); err != nil {
+			return err
+		}
 		if name, err = r.findRemains(vol); err != nil {
 			return err
 		}
@@ -170,13 +188,14 @@ func (r *repair) findRemains(vol volume.Volume) (string, error) {
 	case superblock.StartsXFS(r.head):
 		return "xfs", nil
 	case empty && (recorded.driver == "xfs" || recorded.driver == "btrfs"):
+		r.presumed = true
 		return vol.FS, nil // their tools check a backup's place themselves
 	case backup.Rooted, empty && backup.Block != 0:
 		r.backup = backup
 		return "ext4", nil
 	}
 	return "", volume.Errorf(volume.ErrUnsupported,
-		"nothing shows that it holds an ext4, xfs or btrfs filesystem, so it was left untouched: restore a snapshot, or import it as a raw block volume and examine it yourself")
+		"nothing shows that it holds an ext4, xfs or btrfs filesystem, so it was left untouched: %s", examineYourself)
 }
 
 // run runs a checker, and tells a feature that it lacks from damage.

@@ -66,7 +66,7 @@ func (w viewer) render(f facts) Volume {
 	} else if len(work) > 0 {
 		out.LastError = cmp.Or(out.LastError, v.Error)
 	}
-	for _, remedy := range slices.Concat(n.Remedies, v.Attempts.Remedies, volume.Remedies(f.unusable), []volume.Remedy{volume.DoRepair.On(f.name)}) {
+	for _, remedy := range slices.Concat(n.Remedies, v.Attempts.Remedies, volume.Remedies(f.unusable), []volume.Remedy{volume.DoRepair.On(f.name), volume.DoWipe.On(f.name)}) {
 		if strings.Contains(out.LastError+v.Error, remedy.String()) && !slices.Contains(out.Remedies, remedy) {
 			out.Remedies = append(out.Remedies, remedy)
 		}

@@ -3,10 +3,12 @@ package disk
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -91,6 +93,26 @@ func TestLostSuperblockIsRepairedNotFormatted(t *testing.T) {
 		ok(t, err)
 		ok(t, v.mount())
 		equal(t, "file", read(t, v.path()+"/file"), "kept")
+	})
+}
+
+func TestADiskWithNoFilesystemIsNotCalledDamaged(t *testing.T) {
+	eachFS(t, func(t *testing.T, fs string) {
+		v := newNode(t).connected(volume.Spec{FS: fs}, large)
+		for _, err := range []error{v.mount(), v.repair()} {
+			if !errors.Is(err, volume.ErrNeedsRepair) || !strings.Contains(err.Error(), "is blank") || !slices.Contains(volume.Remedies(err), volume.DoWipe.On("data")) {
+				t.Errorf("a blank disk: %v", err)
+			}
+		}
+		writeAt(t, v.Handle, 13*mib, "data where no probe looks")
+		equal(t, "contents", v.probe(), volume.Contents{Blank: true})
+		before := digest(t, v.Handle)
+		if fs == "ext4" {
+			fails(t, v.repair(), volume.ErrUnsupported, "nothing shows")
+		} else {
+			fails(t, v.repair(), volume.ErrNeedsRepair, "no filesystem")
+		}
+		equal(t, "the disk", digest(t, v.Handle), before)
 	})
 }
 
