@@ -2,6 +2,8 @@ package cli
 
 import (
 	"cmp"
+	"context"
+	"errors"
 	"fmt"
 	"math"
 	"strconv"
@@ -102,7 +104,7 @@ func showCommand(a *app) *cobra.Command {
 		Args:              operands,
 		ValidArgsFunction: completeVolume(a.settings),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			v, err := call(cmd.Context(), a, "", service.Get, manager.GetRequest{Volume: args[0], Stats: !quick, CheckBackend: !quick, Snapshots: true})
+			v, err := call(cmd.Context(), a, "", getWithSnapshots, manager.GetRequest{Volume: args[0], Stats: !quick, CheckBackend: !quick})
 			if err != nil {
 				return err
 			}
@@ -111,6 +113,16 @@ func showCommand(a *app) *cobra.Command {
 	}
 	cmd.Flags().BoolVar(&quick, "quick", false, "show only the record: ask neither the mount nor the backend")
 	return cmd
+}
+
+// getWithSnapshots adds the work on a volume's snapshots, unless the agent is too old to tell of it.
+func getWithSnapshots(s service, ctx context.Context, req manager.GetRequest) (manager.Volume, error) {
+	fuller := req
+	fuller.Snapshots = true
+	if v, err := s.Get(ctx, fuller); !errors.Is(err, volume.ErrUnsupported) {
+		return v, err
+	}
+	return s.Get(ctx, req)
 }
 
 func fsCell(v manager.Volume) string {

@@ -10,6 +10,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"regexp"
 	"strconv"
 	"strings"
 	"syscall"
@@ -50,8 +51,19 @@ func readReply[Result any](ctx context.Context, c *Client, response *http.Respon
 	if json.Unmarshal(reply, failure) != nil || failure.Message == "" {
 		return c.refused(response.StatusCode, reply)
 	}
+	// The agent of this release knows every route and field that this client sends.
+	if match := unknownToAgent.FindStringSubmatch(failure.Message); match != nil {
+		return c.tooOld("the " + match[1] + " " + strings.Replace(match[2], wire.Prefix, "", 1))
+	}
 	_ = wire.ReadReply(failure.Result, result) // most failures have none
 	return failure
+}
+
+var unknownToAgent = regexp.MustCompile(`^(?:this agent has no|the request has the unknown) (route|field) ("[^"]*")`)
+
+// tooOld is the error for a request that needs what the agent's release lacks.
+func (c *Client) tooOld(lacking string) error {
+	return volume.Errorf(volume.ErrUnsupported, "the agent at %s is of an earlier release, which lacks %s: restart the agent with this release, which disturbs no mount", c.address, lacking)
 }
 
 // understood describes the error, if any, of decoding a reply.

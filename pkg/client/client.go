@@ -1,6 +1,7 @@
 // Package client calls a Berth agent. A [Client] has the methods of
 // [manager.Manager] that make sense from afar, with the same requests and
-// results, and errors of the same text, classes and remedies.
+// results, and errors of the same text, classes and remedies. A method or a field
+// that an agent of an earlier release lacks gets [volume.ErrUnsupported].
 package client
 
 import (

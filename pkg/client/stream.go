@@ -82,6 +82,9 @@ func lines[Item any](ctx context.Context, c *Client, method string, request any,
 
 // provisionFrom sends the request as a line, and then its image.
 func (c *Client) provisionFrom(ctx context.Context, req manager.ProvisionRequest) (v manager.Volume, err error) {
+	if c.agent.Root == "" { // the first release names no root, and would take the image for bad JSON
+		return v, c.tooOld("volumes made from images")
+	}
 	line, err := encode(req)
 	if err != nil {
 		return v, err
