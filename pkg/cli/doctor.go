@@ -21,7 +21,8 @@ func doctorCommand(a *app) *cobra.Command {
 		Use:   "doctor",
 		Short: "Say what this node lacks",
 		Long: `Check the configuration, kernel, tools, privileges and state, and ask each plugin's
-backend. The status is 1 if a check failed; a warning means that only some uses will fail.`,
+backend. The status is 1 if a check failed; a warning means that only some uses will fail.
+The lines "state" and "cluster" give the stored format.`,
 		Example: "  berth doctor",
 		Args:    operands,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -150,10 +151,12 @@ func (f *findings) checkHealth(ctx context.Context, s service) {
 	case health.StateError != "":
 		f.add("state", volume.CheckFailed, advice.Reword(health.StateError, health.Remedies...))
 	default:
-		f.add("state", volume.CheckOK, "")
+		f.add("state", volume.CheckOK, fmt.Sprint("stored format ", health.StateFormat))
 	}
 	if health.CatalogError != "" {
 		f.add("cluster", volume.CheckFailed, advice.Reword(health.CatalogError, health.Remedies...))
+	} else if health.CatalogFormat != 0 {
+		f.add("cluster", volume.CheckOK, fmt.Sprint("stored format ", health.CatalogFormat))
 	}
 }
 

@@ -64,7 +64,7 @@ func TestDoctorAsksTheBackendsWhateverTheRoot(t *testing.T) {
 	if err := m.Close(); err != nil {
 		t.Fatal(err)
 	}
-	bothHealths(0)
+	bothHealths(0, "state +ok +stored format 1$")
 	if err := os.Remove(filepath.Join(root, "state.db")); err != nil {
 		t.Fatal(err)
 	}

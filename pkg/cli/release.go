@@ -122,6 +122,7 @@ func (a *app) release(ctx context.Context, wait bool, attempt func(context.Conte
 		_, err := backoff.Retry(ctx, func() (manager.ReleaseResult, error) {
 			res, err := attempt(ctx)
 			total.Released += res.Released
+			total.Unmounted += res.Unmounted
 			switch {
 			case err != nil && obstacle != nil && ctx.Err() != nil:
 			case errors.Is(err, volume.ErrInUse), errors.Is(err, volume.ErrUnavailable):
@@ -142,5 +143,6 @@ func (a *app) release(ctx context.Context, wait bool, attempt func(context.Conte
 
 func reportReleased(out *console, res manager.ReleaseResult) error {
 	out.warnEach("is still releasing", res.Releasing)
-	return out.report(res, "released %s", count(res.Released, "claim"))
+	return out.report(res, "released %s%s", count(res.Released, "claim"),
+		when(res.Unmounted > 0, ", and unmounted "+count(res.Unmounted, "volume")+": `berth recover` restores the claims"))
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync/atomic"
 
 	"github.com/berth-volumes/berth/pkg/manager/internal/backend"
 	"github.com/berth-volumes/berth/pkg/manager/internal/errs"
@@ -119,13 +120,19 @@ func (m *Manager) Drain(ctx context.Context, request DrainRequest) (ReleaseResul
 	if err != nil {
 		return ReleaseResult{}, done(err)
 	}
+	var unmounted atomic.Int64
 	result, err := m.releaseAll(ctx, names, request.Wait, func(ctx context.Context, v *ladder.Volume) (ladder.Released, error) {
-		if request.KeepClaims {
-			return ladder.Released{}, v.Suspend(ctx)
+		if !request.KeepClaims {
+			return v.TearDown(ctx, "", "")
 		}
-		return v.TearDown(ctx, "", "")
+		wasUp := v.State.Top > record.Ground
+		err := v.Suspend(ctx)
+		if wasUp && err == nil {
+			unmounted.Add(1)
+		}
+		return ladder.Released{}, err
 	})
-	if !request.KeepClaims {
+	if result.Unmounted = int(unmounted.Load()); !request.KeepClaims {
 		m.ladder.Members.Withdraw(ctx)
 	}
 	return result, done(err)

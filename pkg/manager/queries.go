@@ -160,13 +160,17 @@ type ListPluginsResult struct {
 // HealthRequest is the argument of [Manager.Health].
 type HealthRequest struct{}
 
-// HealthResult is the result of [Manager.Health]. It is zero if all is well.
+// HealthResult is the result of [Manager.Health]. Its errors are empty if all is well.
 type HealthResult struct {
 	// StateError says what is wrong with the state file, and CatalogError with the cluster.
 	StateError   string `json:"state_error,omitempty"`
 	CatalogError string `json:"catalog_error,omitempty"`
 	// Remedies are the ways out that those errors name.
 	Remedies []volume.Remedy `json:"remedies,omitempty"`
+	// StateFormat is the stored format of the root, and CatalogFormat that of the cluster.
+	// Each is zero beside its error, and the second also on a single node.
+	StateFormat   int `json:"state_format,omitempty"`
+	CatalogFormat int `json:"catalog_format,omitempty"`
 }
 
 // CheckNodeRequest is the argument of [Manager.CheckNode].

@@ -124,9 +124,13 @@ func (m *Manager) Health(ctx context.Context, _ HealthRequest) (health HealthRes
 	}
 	if health.Remedies = volume.Remedies(errors.Join(stateErr, catalogErr)); stateErr != nil {
 		health.StateError = stateErr.Error()
+	} else if format, _ := store.Read[record.Format](ctx, m.store.Local, record.FormatKey); format != nil {
+		health.StateFormat = format.Version
 	}
 	if catalogErr != nil {
 		health.CatalogError = catalogErr.Error()
+	} else if m.store.Cluster != nil {
+		health.CatalogFormat = m.store.Cluster.Format()
 	}
 	return health, nil
 }

@@ -156,6 +156,8 @@ type TearDownRequest struct {
 type ReleaseResult struct {
 	// Released counts the claims that were released.
 	Released int `json:"released"`
+	// Unmounted counts the volumes that a [DrainRequest.KeepClaims] took down.
+	Unmounted int `json:"unmounted,omitempty"`
 	// Releasing lists the volumes left in [StateReleasing], each with its
 	// holders or the backend's error.
 	Releasing []Problem `json:"releasing,omitempty"`

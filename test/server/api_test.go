@@ -51,7 +51,7 @@ func TestEveryRouteKeepsToTheDescription(t *testing.T) {
 		{"Expand", `{"volume": "db", "size": 33554432}`, `"size":33554432`},
 		{"Update", `{"volume": "db", "mount_options": ["commit=78"]}`, `"name":"db"`},
 		{"Cancel", `{"volume": "db"}`, `"name":"db"`},
-		{"Health", `{}`, `{}`},
+		{"Health", `{}`, `{"state_format":1}`},
 		{"Repair", `{"volume": "db"}`, `"report":`},
 		{"Wipe", `{"volume": "db"}`, `"name":"db"`},
 		{"Detach", `{"volume": "absent", "node": "node-2"}`, `"not-found"`},

@@ -575,6 +575,7 @@ components:
       required: [released]
       properties:
         released: {type: integer, format: int64, description: The number of claims released.}
+        unmounted: {type: integer, format: int64, description: The number of volumes that a Drain with keep_claims took down.}
         releasing: {type: array, items: {$ref: '#/components/schemas/Problem'}, description: Volumes that the kernel or the backend still holds.}
     DrainRequest:
       type: object
@@ -807,12 +808,14 @@ components:
     HealthRequest:
       type: object
     HealthResult:
-      description: Empty if all is well.
+      description: It has no error if all is well.
       type: object
       properties:
         state_error: {type: string, description: What is wrong with the state file.}
         catalog_error: {type: string, description: What is wrong with the cluster's catalog.}
         remedies: {type: array, items: {$ref: '#/components/schemas/Remedy'}, description: The ways out that the two name.}
+        state_format: {type: integer, format: int64, description: The stored format of the root.}
+        catalog_format: {type: integer, format: int64, description: The stored format of the cluster's catalog.}
     RecoverRequest:
       type: object
     RecoverResult:

@@ -30,6 +30,7 @@ type Cluster struct {
 	store   *Store
 	checked atomic.Bool
 	commits atomic.Uint64
+	format  atomic.Int64
 }
 
 // OutOfReach reports whether an error says that the catalog cannot be used for now.
@@ -81,6 +82,7 @@ func (c *Cluster) Check(ctx context.Context) error {
 	if err := record.CheckVersion("the cluster's catalog", format.Version); err != nil {
 		return err
 	}
+	c.format.Store(int64(format.Version))
 	if older, err := c.Older(ctx); err != nil || older && !c.Rebuilding {
 		return cmp.Or(err, errOlder)
 	}
@@ -92,6 +94,9 @@ func (c *Cluster) Check(ctx context.Context) error {
 	c.checked.Store(err == nil)
 	return err
 }
+
+// Format returns the catalog's stored format, as Check last found it.
+func (c *Cluster) Format() int { return int(c.format.Load()) }
 
 // Older reports whether the catalog lacks a commit that this root has seen succeed.
 func (c *Cluster) Older(ctx context.Context) (bool, error) {
@@ -153,17 +158,24 @@ func (c *Cluster) Commit(ctx context.Context, changes ...kv.Change) error {
 }
 
 // checkMembersFollow names the nodes that could not read the newest format: those
-// whose agent says so, and those that have work or a volume and have left no mark.
+// whose last agent said so, and those that have an agent, work or a volume and have
+// left no mark. A silent agent counts, for it may only be cut off.
 func (c *Cluster) checkMembersFollow(ctx context.Context) error {
 	members, membersErr := c.List(ctx, record.Members)
+	agents, agentsErr := c.List(ctx, record.Alive)
 	marked, marksErr := c.store.Catalog.Parts(ctx, record.Marks, 1)
 	volumes, _, volumesErr := c.store.Catalog.Volumes(ctx)
-	if err := cmp.Or(membersErr, marksErr, volumesErr); err != nil {
+	if err := cmp.Or(membersErr, agentsErr, marksErr, volumesErr); err != nil {
 		return err
 	}
 	behind := map[string]bool{}
 	for _, entry := range members {
 		if member, err := record.Decode[record.Member](entry.Key, entry.Value); err != nil || member.Format < record.Newest {
+			behind[record.Part(entry.Key, 1)] = true
+		}
+	}
+	for _, entry := range agents { // one that has just started is no member yet
+		if root, err := record.Decode[string](entry.Key, entry.Value); err != nil || !slices.Contains(marked, *root) {
 			behind[record.Part(entry.Key, 1)] = true
 		}
 	}
@@ -180,6 +192,10 @@ func (c *Cluster) checkMembersFollow(ctx context.Context) error {
 	if delete(behind, c.store.Self.Node); len(behind) == 0 {
 		return nil
 	}
-	return volume.Errorf(volume.ErrUnsupported, "this needs the cluster at stored format %d, which node %s cannot read: upgrade Berth there and restart its agent, or %v there",
-		record.Newest, errs.List(slices.Sorted(maps.Keys(behind))), volume.DoDrain.Here())
+	nodes := "node"
+	if len(behind) > 1 {
+		nodes = "nodes"
+	}
+	return volume.Errorf(volume.ErrUnsupported, "this needs the cluster at stored format %d, which %s %s cannot read: upgrade Berth there, and then restart the agent or, where none runs, %v there",
+		record.Newest, nodes, errs.List(slices.Sorted(maps.Keys(behind))), volume.DoRecover.Here())
 }
