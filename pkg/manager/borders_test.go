@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/berth-volumes/berth/pkg/internal/kv"
 	"github.com/berth-volumes/berth/pkg/manager/internal/record"
@@ -109,6 +110,56 @@ func TestAClusterIsRaisedOnlyOnceAllMembersCanFollow(t *testing.T) {
 	_, err = one.CreateSnapshot(t.Context(), request)
 	if one.must(err); version() != 2 || !reflect.DeepEqual(w.parameters, slices.Repeat([]map[string]string{request.Parameters}, 3)) {
 		t.Errorf("at format %d, the backend got %v", version(), w.parameters)
+	}
+}
+
+func TestTheLeaseOfAnEarlierAgentDoesNotKeepItsNodeBehind(t *testing.T) {
+	for name, clear := range map[string]func(*node) error{
+		"recover": func(n *node) error { return second(n.Recover(t.Context(), RecoverRequest{})) },
+		"drain":   func(n *node) error { return second(n.Drain(t.Context(), DrainRequest{})) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			_, one, two := startPair(t)
+			one.create("db")
+			protect := func() error { return second(one.Update(t.Context(), UpdateRequest{Volume: "db", Protect: new(true)})) }
+			// The agent of node three has only just started.
+			one.must(one.shared.apply([]kv.Change{
+				store.Put(record.Members+"two", record.Member{}), store.Put(record.Alive+"two", two.store.Self.Root), store.Put(record.Alive+"three", "root"),
+			}))
+			if err := protect(); err == nil || !strings.Contains(err.Error(), "nodes three, two cannot") || !slices.Equal(volume.Remedies(err), []volume.Remedy{volume.DoRecover.Here()}) {
+				t.Fatalf("got %v", err)
+			}
+			one.must(one.shared.apply([]kv.Change{kv.Delete(record.Alive + "three")}))
+			two.must(clear(two))
+			one.must(protect())
+			if health, _ := two.Health(t.Context(), HealthRequest{}); health.StateFormat != 1 || health.CatalogFormat != 2 {
+				t.Errorf("got %+v", health)
+			}
+		})
+	}
+}
+
+// slowFarewell takes a while to give up a lease.
+type slowFarewell struct{ link }
+
+func (s slowFarewell) Announce(ctx context.Context, key string, value []byte) error {
+	later, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
+	context.AfterFunc(ctx, func() { time.AfterFunc(200*time.Millisecond, cancel) })
+	return s.link.Announce(later, key, value)
+}
+
+func TestCloseWaitsUntilTheLeaseIsGivenUp(t *testing.T) {
+	_, one, two := startPair(t)
+	one.store.Cluster.Shared = slowFarewell{link{one.shared, func() error { return nil }}}
+	alive := func() bool { alive, _ := two.ladder.Members.Alive(t.Context(), "one"); return alive }
+	one.run(t)
+	eventually(t, "node one is alive", alive)
+	if one.must(second(one.Drain(t.Context(), DrainRequest{}))); !alive() {
+		t.Error("a drain ended the lease of an agent that runs")
+	}
+	if one.must(one.Close()); alive() {
+		t.Error("the node is still alive")
 	}
 }
 

@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
+	"github.com/berth-volumes/berth/pkg/manager"
 	"github.com/berth-volumes/berth/test/internal/berthcmd"
 	"github.com/berth-volumes/berth/test/internal/csitest"
 	"github.com/berth-volumes/berth/test/internal/rig"
@@ -98,6 +100,71 @@ func driveThisAgent(t *testing.T, program string) {
 	}
 	agent.Stop()
 	wantRefusal(t, old.Try("ls"), 1, "format 2")
+}
+
+// serveThisCommandLine is the time between installing this release and restarting the agent.
+func serveThisCommandLine(t *testing.T, program string) {
+	now := berthcmd.New(t, "node: a\n")
+	running(now, program).StartAgent()
+	now.Run("create", "db", "--size", "16Mi", "--fs", "ext4", "--mount-option", "noatime", "--sub-path", "data", "--owner", "7:7", "--mode", "0750")
+	berthcmd.PutData(t, now.Run("mount", "db", "--workload", "w", "--label", "k=v", "--until", "reboot", "--fs-group", "7"), "monday")
+	berthcmd.WantText(t, now.Run("show", "db"), "in-use", "Used:")
+	berthcmd.WantText(t, now.Try("doctor").Stdout, "restart it", "plugin loop") // its status depends on the machine
+	handle := now.Show("db").Handle
+	for _, line := range []string{
+		"show db --quick", "ls", "ls --plugin loop -q", "plugins", "capacity", "discover --all", "snapshot create db monday", "snapshot ls db",
+		"create clone --clone db", "create restored --from-snapshot monday", "create raw --block --size 16Mi", "expand clone --size 32Mi",
+		"run -v clone:" + now.Dir + "/view:ro true", "repair restored", "wipe restored --yes", "drain --keep-claims", "recover",
+		"unmount --workload w --wait", "drain --wait", "snapshot delete monday", "forget db",
+		"import db --plugin loop --own --format-if-blank --handle " + handle, "delete clone",
+	} {
+		now.Run(strings.Fields(line)...)
+	}
+	for _, line := range []string{
+		"update db --protect", "cancel db", "rename db other", "nodes", "events", "ls --usage", "create new --size 16Mi --label k=v",
+		"mount db --workload w --noexec", "snapshot create db,raw both", "export db " + now.Dir + "/db.img", "create new --from-file " + handle,
+	} {
+		wantRefusal(t, now.Try(strings.Fields(line)...), 1, "earlier release", "restart the agent")
+	}
+	if got := now.Run("ls", "-q"); got != "db\nraw\nrestored" {
+		t.Errorf("the volumes are %q", got)
+	}
+}
+
+// stopAnOldAgent follows the advice of a refusal to raise the format. The lease
+// outlasts the test, and the agent is killed so that it stays.
+func stopAnOldAgent(t *testing.T, program string) {
+	cluster := fmt.Sprintf("cluster: {etcd: {endpoints: [%q], timeout: 1m, lease: 10m}}\n", rig.StartEtcd(t, rig.EtcdConfig{}).URL)
+	a, b := berthcmd.New(t, "node: a\n"+cluster), berthcmd.New(t, "node: b\n"+cluster)
+	old := running(b, program)
+	agent := old.StartAgent()
+	old.Run("create", "kept", "--size", "16Mi")
+	path := old.Run("mount", "kept", "--workload", "w")
+	finish := workload(t, path)
+	a.Run("create", "db", "--size", "16Mi")
+	b.Run("recover") // which the old agent serves
+	wantRefusal(t, a.Try("update", "db", "--protect"), 1, "node b", "`berth recover`")
+	agent.Kill()
+	wantRefusal(t, a.Try("update", "db", "--protect"), 1, "node b")
+	b.Run("recover")
+	a.Run("update", "db", "--protect")
+	finish("still mounted")
+	berthcmd.WantText(t, b.Try("doctor").Stdout, "stored format 1", "stored format 2")
+
+	// The root of b is still at format 1, so the first release can begin a release there.
+	wantRefusal(t, old.Try("ls"), 1, "format 2")
+	old.Try("unmount", "--workload", "w")
+	if state := b.Show("kept").State; state != manager.StateReleasing {
+		t.Errorf("the volume is %s", state)
+	}
+	b.Run("recover")
+	berthcmd.WantData(t, b.Run("mount", "kept", "--workload", "w"), "still mounted")
+	b.Run("drain", "--wait")
+
+	a.StartAgent().Stop()
+	if nodes := b.Run("nodes"); strings.Contains(nodes, "alive") {
+		t.Errorf("with no agent running:\n%s", nodes)
+	}
 }
 
 // upgradeACluster has the first release form a cluster of two agents on a shared

@@ -28,6 +28,8 @@ func TestFirstRelease(t *testing.T) {
 	program := testenv.BuildFirstRelease(t, "cmd/berth")
 	t.Run("shares a root with this one", func(t *testing.T) { shareARoot(t, program) })
 	t.Run("drives this agent", func(t *testing.T) { driveThisAgent(t, program) })
+	t.Run("serves this command line", func(t *testing.T) { serveThisCommandLine(t, program) })
+	t.Run("holds its cluster back until its agent has stopped", func(t *testing.T) { stopAnOldAgent(t, program) })
 	t.Run("hands its cluster over node by node", func(t *testing.T) { upgradeACluster(t, program) })
 }
 

@@ -23,7 +23,11 @@ func (r *Runner) Run(ctx context.Context) {
 	var group sync.WaitGroup
 	defer group.Wait()
 	if r.Store.Cluster != nil {
-		group.Go(func() { r.Members.Announce(ctx) })
+		// As a worker, so that the lease is given up before the manager has closed.
+		group.Add(1)
+		if !r.Workers.Go(func() { defer group.Done(); r.Members.Announce(ctx) }) {
+			group.Done()
+		}
 		group.Go(func() { r.Members.NoteSilence(ctx) })
 		group.Go(func() { r.Members.Report(ctx, func() []record.PluginHealth { return r.pluginHealth(ctx) }) })
 		group.Go(func() {

@@ -41,7 +41,7 @@ func (r *Runner) Recover(ctx context.Context) ([]Outcome, error) {
 		outcomes = append(outcomes, Outcome{Name: "catalog", Failed: err})
 		r.Retries.Add(wholeCatalog)
 	} else if r.Store.Cluster != nil {
-		_ = r.Store.Cluster.Mark(ctx) // every later commit does the same
+		_ = r.Members.Supersede(ctx) // a failure only keeps the cluster at its format
 	}
 	names := slices.Compact(slices.Sorted(slices.Values(slices.AppendSeq(here, maps.Keys(work)))))
 	return append(outcomes, sched.Map(r.Workers, names, func(name string) Outcome {

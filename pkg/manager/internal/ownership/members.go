@@ -7,6 +7,7 @@ import (
 	"iter"
 	"log/slog"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/google/uuid"
@@ -23,10 +24,21 @@ type Members struct {
 	Store   *store.Store
 	Workers *sched.Workers
 	Log     *slog.Logger
+
+	mu sync.Mutex
+	// announcing counts the calls of Announce that are under way.
+	announcing int
 }
 
 // Announce shows this node as alive until ctx ends.
 func (m *Members) Announce(ctx context.Context) {
+	count := func(n int) {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		m.announcing += n
+	}
+	count(1)
+	defer count(-1)
 	key := record.Alive + m.Store.Self.Node
 	for again := true; again; again = m.Workers.Sleep(ctx, time.Second) {
 		err := m.Store.Cluster.Commit(ctx, kv.Delete(record.Silent+m.Store.Self.Node)) // an earlier silence must not count towards the next
@@ -76,11 +88,41 @@ func (m *Members) Report(ctx context.Context, health func() []record.PluginHealt
 	}
 }
 
+// Supersede shows the cluster that this release now has the node's root. The root's
+// lock proves that the agent of an earlier release no longer runs on it.
+func (m *Members) Supersede(ctx context.Context) error {
+	if err := m.Store.Cluster.Mark(ctx); err != nil {
+		return err
+	}
+	key := record.Members + m.Store.Self.Node
+	stored, err := m.Store.Cluster.Get(ctx, key)
+	if stored == nil {
+		return err
+	}
+	member, err := record.Decode[record.Member](key, stored)
+	if err != nil || member.Format >= record.Newest {
+		return err
+	}
+	member.Format = record.Newest
+	return m.Store.Cluster.Commit(ctx, kv.Swap(key, stored, record.Encode(key, member)))
+}
+
 // Withdraw shows this node as drained, and unless it has an agent as no longer expected.
 func (m *Members) Withdraw(ctx context.Context) {
-	if node := m.Store.Self.Node; m.Store.Cluster != nil {
-		if m.Store.Cluster.Commit(ctx, store.Put(record.Drained+node, time.Now())) == nil { // only a display is at stake
-			_ = m.Store.Cluster.Commit(ctx, kv.Swap(record.Alive+node, nil, nil), kv.Delete(record.Members+node), kv.Delete(record.Silent+node))
+	node, cluster := m.Store.Self.Node, m.Store.Cluster
+	if cluster == nil || cluster.Commit(ctx, store.Put(record.Drained+node, time.Now())) != nil { // only a display is at stake
+		return
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.announcing > 0 {
+		return
+	}
+	// An agent that had this root before may have left its lease behind, which can run out at any moment.
+	key := record.Alive + node
+	for _, lease := range [][]byte{record.Encode(key, m.Store.Self.Root), nil} {
+		if cluster.Commit(ctx, kv.Swap(key, lease, nil), kv.Delete(record.Members+node), kv.Delete(record.Silent+node)) == nil {
+			return
 		}
 	}
 }

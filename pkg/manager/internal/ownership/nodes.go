@@ -119,7 +119,7 @@ func (m *Members) Remove(ctx context.Context, node string) (known bool, err erro
 	if err := cmp.Or(nodesErr, volumesErr, snapshotsErr); err != nil {
 		return false, err
 	} else if nodes[node].Alive || node == m.Store.Self.Node {
-		return true, volume.Errorf(volume.ErrInUse, "node %s is alive: stop its agent, and remove it from another node", node)
+		return true, volume.Errorf(volume.ErrInUse, "node %s is alive: stop its agent, wait until it shows as silent, and remove it from another node", node)
 	}
 	for _, v := range volumes {
 		if _, held := v.Holds[node]; held && v.LocalTo == "" {
