@@ -1015,6 +1015,7 @@ components:
         mounts: {type: array, items: {$ref: '#/components/schemas/Mount'}, description: In the order of the request's claims.}
         made: {type: integer, format: int64, description: The number of new claims.}
         released: {type: integer, format: int64}
+        unmounted: {type: integer, format: int64, description: Only a Drain sets it.}
         releasing: {type: array, items: {$ref: '#/components/schemas/Problem'}}
         failed: {type: array, items: {$ref: '#/components/schemas/Problem'}, description: By workload.}
     WatchRequest:
