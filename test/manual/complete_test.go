@@ -15,6 +15,7 @@ import (
 var notRunHere = []struct{ page, has, why string }{
 	{"README.md", "make demo", "these targets run this test"},
 	{"docs/testing.md", "-add v2", "it writes a release's fixtures into the checkout"},
+	{"docs/testing.md", "-run TestModel", "make test runs that test, with fewer checks"},
 	{"docs/cluster.md", "go test", "it runs a test of test/backend/cluster"},
 	{"docs/cluster.md", "--take-over", "test/backend/manual runs it"},
 	{"docs/configuration.md", "ceph auth", "test/backend/manual runs it"},
