@@ -83,11 +83,15 @@ func (m *Machine) Run(script string) string {
 func (m *Machine) StartAgent() {
 	m.t.Helper()
 	testenv.RequireTools(m.t, "curl")
-	cmd := m.command(m.t.Context(), "exec berth agent 2>/tmp/agent.log")
+	// The test's own context would end it just as the clean-ups begin to call it.
+	cmd := m.command(context.Background(), "exec berth agent 2>/tmp/agent.log")
 	if err := cmd.Start(); err != nil {
 		m.t.Fatal(err)
 	}
-	m.t.Cleanup(func() { _ = cmd.Wait() }) // the end of the test has killed it
+	m.t.Cleanup(func() {
+		_ = cmd.Process.Kill()
+		_ = cmd.Wait()
+	})
 	m.Run(`set +x
 for _ in $(seq 1200); do
 	if curl -sf --unix-socket /var/lib/berth/berth.sock http://berth/healthz; then exit; fi
