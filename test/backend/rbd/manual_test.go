@@ -32,10 +32,10 @@ func TestManual(t *testing.T) {
 	must(t, os.Symlink(testenv.Binary(t), filepath.Join(dir, "berth")))
 	script := adminNode
 	for _, block := range manual.Blocks(t, "docs/rbd.md") {
-		switch {
-		case block.Lang == "yaml":
+		switch block.Lang {
+		case "yaml":
 			script += fmt.Sprintf("cat >/etc/berth/config.yaml <<'END'\n%sEND\n", block.Text)
-		case block.Lang == "sh":
+		case "sh":
 			script += block.Text
 		}
 	}
