@@ -68,12 +68,9 @@ func (b binding) unbind(ctx context.Context) error {
 	if claim.Target {
 		err = mountpoint.Remove(claim.Path, claim.Made)
 	} else {
-		free := mountpoint.Hold(claim.Path)
+		b.removed.Hold(claim.Path, claim.Made)
 		err = mountpoint.Remove(claim.Path, claim.Path)
-		b.chores.Go(func() {
-			free()
-			_ = mountpoint.Remove(filepath.Dir(claim.Path), claim.Made) // they stay if they are in use
-		})
+		b.chores.Go(func() { _ = mountpoint.Remove(filepath.Dir(claim.Path), claim.Made) }) // they stay if they are in use
 	}
 	if err != nil {
 		b.Log.Warn("left a mount point in place", "volume", b.Name, "error", err)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/berth-volumes/berth/pkg/internal/kv"
 	"github.com/berth-volumes/berth/pkg/manager/internal/backend"
+	"github.com/berth-volumes/berth/pkg/manager/internal/mountpoint"
 	"github.com/berth-volumes/berth/pkg/manager/internal/ownership"
 	"github.com/berth-volumes/berth/pkg/manager/internal/record"
 	"github.com/berth-volumes/berth/pkg/manager/internal/sched"
@@ -85,6 +86,8 @@ type Volume struct {
 	undo func()
 	// chores run beside the work, and end before the call does.
 	chores sync.WaitGroup
+	// removed has the claims' directories, which are freed once the caller has its answer.
+	removed mountpoint.Inodes
 }
 
 // ErrClosed is the answer to a call after the manager was closed.
@@ -160,7 +163,8 @@ func (l *Ladder) lock(ctx context.Context, name string, urgent bool) (v *Volume,
 		return nil, nil, l.GaveUp(ctx, name)
 	}
 	set, done := l.Plugins.Use()
-	return &Volume{Ladder: l, Name: name, State: &lock.State.state, Set: set, lock: lock, shared: shared}, func() { release(); done() }, nil
+	v = &Volume{Ladder: l, Name: name, State: &lock.State.state, Set: set, lock: lock, shared: shared}
+	return v, func() { release(); done(); v.removed.Free() }, nil
 }
 
 // WithOther runs work under a second volume's lock, and waits for it whatever

@@ -175,13 +175,3 @@ func Remove(path, top string) error {
 	}
 	return nil
 }
-
-// Hold keeps an unmounted path's inode until free is called. Removing the path is then
-// quick, for the slow part is freeing its block, which some filesystems discard at once.
-func Hold(path string) (free func()) {
-	fd, err := unix.Open(path, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return func() {}
-	}
-	return func() { unix.Close(fd) }
-}
