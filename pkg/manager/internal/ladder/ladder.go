@@ -115,6 +115,7 @@ func with[T any](ctx context.Context, l *Ladder, name string, urgent bool, work 
 	// Unbuffered, so that both sides agree on whether the caller got the result.
 	handover := make(chan outcome)
 	if !l.Workers.Go(func() {
+		sched.GrowStack()
 		v, unlock, err := l.lock(ctx, name, urgent)
 		if err != nil {
 			return
