@@ -6,9 +6,11 @@ import (
 	"errors"
 	"net"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -120,6 +122,18 @@ func TestThePluginPassesWithoutABug(t *testing.T) {
 	report, _ = runPlanted(t, "no grants", "second-node", "reboot", "fence")
 	if !report.OK() || !strings.Contains(report.String(), "fence        absent  the plugin lacks fence") {
 		t.Fatalf("without grants: %v\n%s", failures(report), report)
+	}
+}
+
+// A test may have started its backend so that it dies with the thread that did so.
+func TestTheSuiteEndsNoThreadThatAChildDependsOn(t *testing.T) {
+	for range 20 {
+		child := exec.Command("cat")
+		child.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+		input, err := child.StdinPipe()
+		check(t, errors.Join(err, child.Start()))
+		runPlanted(t, "", "plugin")
+		check(t, errors.Join(input.Close(), child.Wait()))
 	}
 }
 

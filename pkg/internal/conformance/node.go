@@ -124,9 +124,14 @@ func tell[P, Request any](n *node, name string, method func(P, context.Context, 
 }
 
 // guard keeps a call that panics or hangs from ending the run, and reads its error.
-func (s *suite) guard(ctx context.Context, name string, call func() error) (err error) {
+func (s *suite) guard(ctx context.Context, name string, call func() error) error {
+	return s.guardOn(ctx, func(work func()) { go work() }, name, call)
+}
+
+// guardOn is guard with a goroutine that start provides.
+func (s *suite) guardOn(ctx context.Context, start func(func()), name string, call func() error) (err error) {
 	done := make(chan string, 1)
-	go func() {
+	start(func() {
 		defer func() {
 			if cause := recover(); cause != nil {
 				done <- fmt.Sprintf("%v\n%s", cause, debug.Stack())
@@ -134,7 +139,7 @@ func (s *suite) guard(ctx context.Context, name string, call func() error) (err 
 			close(done)
 		}()
 		err = call()
-	}()
+	})
 	if cut, ok := ctx.(*cutContext); ok {
 		ctx = cut.Context // this wait is not one of the plugin's looks
 	}

@@ -6,11 +6,11 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"runtime"
 	"slices"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/berth-volumes/berth/pkg/internal/osthread"
 	"github.com/berth-volumes/berth/pkg/volume"
 )
 
@@ -27,8 +27,7 @@ func testPlugin(s *suite) {
 	nodeLooks.require(!exists(fresh.host.Dir), "CheckNode made the plugin's directory")
 
 	need("making a directory", os.Mkdir(fresh.host.Dir, 0o700))
-	initOffline.must("Init with no network", s.guard(context.Background(), "Init", func() error {
-		runtime.LockOSThread() // for good, so that the thread ends with its namespace
+	initOffline.must("Init with no network", s.guardOn(context.Background(), osthread.Go, "Init", func() error {
 		if unix.Unshare(unix.CLONE_NEWNET) != nil {
 			s.note("Init had a network, as this process cannot leave it")
 		}

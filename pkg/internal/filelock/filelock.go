@@ -11,11 +11,12 @@ import (
 	"errors"
 	"math"
 	"os"
-	"runtime"
 	"strconv"
 	"sync"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/berth-volumes/berth/pkg/internal/osthread"
 )
 
 // Keep takes over file and the flock that it holds, until release is first called.
@@ -24,7 +25,7 @@ func Keep(file *os.File) (release func() error) {
 	fd, results, stop := int(file.Fd()), make(chan error), make(chan struct{})
 	// Closing alone would leave the lock with a child that has not run exec yet.
 	unlock := func() error { return unix.Flock(fd, unix.LOCK_UN) }
-	onOwnThread(func() {
+	osthread.Go(func() {
 		err := keepOnly(fd)
 		if results <- err; err == nil {
 			<-stop
@@ -39,26 +40,6 @@ func Keep(file *os.File) (release func() error) {
 		close(stop)
 		return <-results
 	})
-}
-
-// onOwnThread starts work on a thread that ends with it. That is never the main
-// thread, whose descriptors are the ones in /proc/self, nor one that has started
-// a child, which may have asked to be killed when that thread ends.
-func onOwnThread(work func()) {
-	placed := make(chan struct{})
-	go func() {
-		runtime.LockOSThread()
-		children := unix.Waitid(unix.P_ALL, 0, new(unix.Siginfo), unix.WEXITED|unix.WNOHANG|unix.WNOWAIT|unix.WNOTHREAD, nil)
-		if children == nil || unix.Gettid() == unix.Getpid() {
-			onOwnThread(work)
-			runtime.UnlockOSThread()
-			close(placed)
-			return
-		}
-		close(placed)
-		work()
-	}()
-	<-placed
 }
 
 // keepOnly gives this thread its own descriptor table, with little but fd in it.
