@@ -46,7 +46,7 @@ var mayImport = map[string][]string{
 	"cmd":                     {"pkg/volume", "pkg/cli", "plugins/loop", "plugins/dir", "plugins/tmpfs", "plugins/nfs", "plugins/rbd", "plugins/cinder", "plugins/csi", "plugins/luks"},
 	"docs/example":            {"pkg/manager", "pkg/volume", "pkg/disk", "pkg/cli", "plugins/loop"},
 
-	"pkg/internal/conformance": {"pkg/volume", "pkg/manager"},
+	"pkg/internal/conformance": {"pkg/volume", "pkg/internal", "pkg/manager"},
 }
 
 func within(path, tree string) bool { return path == tree || strings.HasPrefix(path, tree+"/") }
